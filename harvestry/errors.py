@@ -1,0 +1,20 @@
+"""The errors that reach users. Each message is one line that names the culprit and the remedy."""
+
+
+class HarvestryError(Exception):
+    """Something that the user can put right."""
+
+
+class Skip(Exception):
+    """An item is sound, but holds nothing that can be indexed. The message goes into the ledger."""
+
+
+def needs_extra(extra: str) -> str:
+    """The cure for a missing extra. It names a path, as the project is on no package index."""
+    return f'run `pip install ".[{extra}]"` in a clone of harvestry'
+
+
+def describe(error: BaseException) -> str:
+    """One line for the ledger or the terminal."""
+    text = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+    return " ".join(text.split())[:400] or type(error).__name__

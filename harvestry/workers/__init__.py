@@ -1,0 +1,1 @@
+"""Parse, clean, chunk, enrich and embed, and the one loop that runs them."""
