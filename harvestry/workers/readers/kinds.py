@@ -1,0 +1,31 @@
+"""What a file's name alone tells about it."""
+
+from pathlib import PurePath
+
+PICTURE = "a picture, which holds no text; if it is a scan, turn it into a PDF with an OCR tool such as ocrmypdf"
+
+_NEVER_READ = {
+    PICTURE: "ai avif bmp cr2 dng emf eps gif heic heif icns ico jfif jp2 jpeg jpg nef png psd tif tiff webp wmf",
+    "a recording; save its transcript beside it as .vtt or .srt": (
+        "3gp aac aif aiff amr avi flac flv m4a m4v mkv mov mp3 mp4 mpeg mpg oga ogg ogv opus wav webm wma wmv"
+    ),
+    "a program or a font, which holds no text": (
+        "a apk class deb dll dmg dylib eot exe jar msi o otf pyc pyd pyo rpm so ttc ttf war wasm whl woff woff2"
+    ),
+    "an archive of a kind that is not opened; unpack it, or repack it as .zip": (
+        "7z bz2 cab gz iso lz4 lzma rar tar tbz2 tgz txz xz zst"
+    ),
+    "an Outlook data file; convert it to mbox with a tool such as readpst, and add that": "ost pst",
+    "an Apple iWork file; export it as PDF or in an Office format": "numbers pages",
+}
+_REASONS = {extension: reason for reason, extensions in _NEVER_READ.items() for extension in extensions.split()}
+
+
+def extension(name: str) -> str:
+    """In lower case, and without the dot."""
+    return PurePath(name).suffix[1:].lower()
+
+
+def skip_reason(name: str) -> str | None:
+    """Why a file of this name is not worth opening, if it is not."""
+    return _REASONS.get(extension(name))
