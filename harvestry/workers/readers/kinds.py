@@ -1,11 +1,14 @@
-"""What a file's name alone tells about it."""
+"""What a file's name alone tells about it, and the reasons for skipping one that several readers share."""
 
 from pathlib import PurePath
 
-PICTURE = "a picture, which holds no text; if it is a scan, turn it into a PDF with an OCR tool such as ocrmypdf"
+SCAN = "run it through an OCR tool such as ocrmypdf"
+LOCKED = "it is protected by a password; add a copy that is saved without one"
 
 _NEVER_READ = {
-    PICTURE: "ai avif bmp cr2 dng emf eps gif heic heif icns ico jfif jp2 jpeg jpg nef png psd tif tiff webp wmf",
+    f"a picture; if it is a scan, {SCAN}": (
+        "avif bmp cr2 dng emf eps gif heic heif icns ico jfif jp2 jpeg jpg nef png psd tif tiff webp wmf"
+    ),
     "a recording; save its transcript beside it as .vtt or .srt": (
         "3gp aac aif aiff amr avi flac flv m4a m4v mkv mov mp3 mp4 mpeg mpg oga ogg ogv opus wav webm wma wmv"
     ),
@@ -29,3 +32,9 @@ def extension(name: str) -> str:
 def skip_reason(name: str) -> str | None:
     """Why a file of this name is not worth opening, if it is not."""
     return _REASONS.get(extension(name))
+
+
+def numbered(noun: str, numbers: list[int]) -> str:
+    """Such as "pages 2, 5"."""
+    more = f" and {len(numbers) - 10} more" if len(numbers) > 10 else ""
+    return f"{noun}{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:10]))}{more}"

@@ -19,8 +19,9 @@ Block = Heading | str
 
 # What editors and templates put there when the author gave no title.
 _JUNK_TITLE = re.compile(
-    r"(untitled|no title|title|unknown|(new |word )?(document|page)|(powerpoint )?presentation|slide|index|home)[\s\d-]*"
-    r"|untitled (document|page|presentation)|microsoft \w+ - .*|.*\.(docx?|html?|indd|md|pdf|pptx?|rtf|txt|xlsx?)|[\W\d]*",
+    r"(untitled|no title|title|unknown|index|home|slide)[\s\d-]*|microsoft \w+ - .*|[\W\d]*"
+    r"|(new |untitled |word |powerpoint )?(document|page|presentation)[\s\d-]*"
+    r"|.*\.(docx?|dvi|gif|html?|indd|jpe?g|md|pdf|png|pptx?|rtf|tex|txt|xlsx?)",
     re.IGNORECASE,
 )
 

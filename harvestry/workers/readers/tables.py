@@ -11,7 +11,7 @@ _LOOK_AHEAD = 5
 _VALUE = re.compile(
     r"(?P<year>(19|20)\d\d)"
     r"|(?P<date>\d{1,4}[-./]\d\d?[-./]\d{1,4}([ T]\d.*)?)"
-    r"|(?P<number>[-+−(]?[$€£¥]? ?\d[\d.,:' ]*[%$€£)]?)"
+    r"|(?P<number>[-+−(]?[$€£¥]? ?\d[-\d.,:' ]*[%$€£)]?)"
     r"|(?P<ticket>[A-Z]+-\d+)"
     r"|(?P<address>[^\s@]+@\S+|https?://\S+)"
     r"|(?P<nothing>(?i:n/?a|tb[acd]|null|none|unknown|[-–—?]+))"
@@ -88,6 +88,8 @@ def _kinds(rows: list[Row], column: int) -> set[str]:
 def _names_columns(row: Row, below: list[Row]) -> bool:
     """Whether a row can be a header, rather than data or a remark such as "Exported by, Ana"."""
     if any(_kind(text) in _kinds(below, column) - {"words"} for column, text in row.items()):
+        return False
+    if any(other != row and other.items() & row.items() for other in below):
         return False
     first, *_, last = row.values()
     if first.endswith(":") and not last.endswith(":"):
