@@ -1,20 +1,42 @@
 """Word, OpenDocument, RTF and EPUB, and old PowerPoint files, by way of anydoc's blocks."""
 
+import re
 from collections.abc import Iterable, Iterator
-from xml.etree.ElementTree import Element
+from html import unescape
 
 import anydoc
 
 from harvestry.errors import Skip
 from harvestry.records import Content, Part
 from harvestry.workers.readers.kinds import LOCKED, SCAN
-from harvestry.workers.readers.package import Package, attribute, paragraphs
+from harvestry.workers.readers.legacy import read_legacy
+from harvestry.workers.readers.package import (
+    Package,
+    attribute,
+    comment,
+    open_document_comments,
+    open_document_lines,
+    paragraphs,
+)
 from harvestry.workers.readers.sections import Block, Heading, block_text, sections
 from harvestry.workers.readers.tables import table_text
 from harvestry.workers.readers.text import one_line, with_target
 
+_ANNOTATION = re.compile(rb"<office:annotation[ >].*?</office:annotation>", re.DOTALL)
+_RTF_ASIDE = re.compile(rb"\{(?:\\\*)?\\(?:(?:header|footer)[lrf]?|annotation)\b")
+_WORD_TITLE = re.compile(rb'<w:pStyle w:val="Title" ?/>(.*?)</w:p>', re.DOTALL)
+
 
 def read_document(data: bytes, kind: str) -> Content:
+    asides: dict[str, list[str]] = {}
+    title = ""
+    if kind == "docx":
+        asides, title = _word_asides(package := Package(data)), _word_title(package)
+    elif kind == "odt":
+        data, asides = _split_open_document(Package(data))
+    elif kind == "rtf":
+        # anydoc passes over these groups unless they look like any other.
+        data = _RTF_ASIDE.sub(rb"{\\par ", data)
     try:
         document = anydoc.to_document(data, anydoc.format_from_extension(kind))
     except anydoc.EncryptedError as error:
@@ -22,17 +44,12 @@ def read_document(data: bytes, kind: str) -> Content:
     except anydoc.ConvertError as error:
         if kind not in ("doc", "ppt") or isinstance(error, anydoc.ResourceLimitError):
             raise
-        from harvestry.workers.readers.legacy import read_legacy
-
         return read_legacy(data, kind)
-    content = sections(_blocks(document.blocks))
-    asides = {"Notes": [block_text(_blocks(note.blocks), "\n") for note in document.notes]}
-    if kind == "docx":
-        asides |= _word_asides(Package(data))
-    elif kind == "odt":
-        asides |= _open_document_asides(Package(data))
-    for heading, texts in asides.items():
-        if text := "\n\n".join(dict.fromkeys(filter(None, texts))):
+    content = sections(_blocks(document.blocks), title)
+    notes = [block_text(_blocks(note.blocks), "\n") for note in document.notes]
+    for heading, texts in {"Notes": notes, **asides}.items():
+        # A bare number is a page's.
+        if text := "\n\n".join(dict.fromkeys(text for text in texts if text and not text.isdigit())):
             content.parts.append(Part(text, heading=heading))
     if not content.parts and document.assets:
         raise Skip(f"it holds only pictures; export it as PDF and {SCAN}")
@@ -42,34 +59,26 @@ def read_document(data: bytes, kind: str) -> Content:
 def _word_asides(package: Package) -> dict[str, list[str]]:
     """What anydoc leaves out."""
     main = package.main()
-    margins = [line for margin in package.related_xml(main, "header", "footer") for line in paragraphs(margin)]
+    notes = [note for comments in package.related_xml(main, "comments") for note in comments]
+    margins = package.related_xml(main, "header", "footer")
     return {
-        "Comments": [
-            _comment(attribute(comment, "author"), paragraphs(comment))
-            for comments in package.related_xml(main, "comments")
-            for comment in comments
-        ],
-        "Headers and footers": [line for line in margins if not line.isdigit()],
+        "Comments": [comment(attribute(note, "author"), paragraphs(note)) for note in notes],
+        "Headers and footers": [line for margin in margins for line in paragraphs(margin)],
     }
 
 
-def _open_document_asides(package: Package) -> dict[str, list[str]]:
-    def lines(node: Element, path: str) -> list[str]:
-        return ["".join(paragraph.itertext()).strip() for paragraph in node.iterfind(path)]
-
-    styled = "styles.xml" in package.NameToInfo
-    margins = lines(package.xml("styles.xml"), ".//{*}master-page//{*}p") if styled else []
-    return {
-        "Comments": [
-            _comment(comment.findtext("{*}creator", ""), lines(comment, ".//{*}p"))
-            for comment in package.xml("content.xml").iterfind(".//{*}annotation")
-        ],
-        "Headers and footers": [line for line in margins if not line.isdigit()],
-    }
+def _word_title(package: Package) -> str:
+    """The first paragraph in the Title style, which anydoc does not tell from a chapter's heading."""
+    found = _WORD_TITLE.search(package.read(package.main()))
+    return one_line(unescape("".join(re.findall(r"<w:t(?: [^>]*)?>([^<]*)", found[1].decode())))) if found else ""
 
 
-def _comment(author: str, lines: list[str]) -> str:
-    return f"{author}: {' '.join(lines)}" if author and lines else " ".join(lines)
+def _split_open_document(package: Package) -> tuple[bytes, dict[str, list[str]]]:
+    """The file without its comments, which anydoc runs into the words around them, and what stands beside the text."""
+    asides = {"Comments": open_document_comments(package.xml("content.xml"))}
+    if "styles.xml" in package.NameToInfo:
+        asides["Headers and footers"] = open_document_lines(package.xml("styles.xml"), ".//{*}master-page//{*}p")
+    return package.with_files({"content.xml": _ANNOTATION.sub(b"", package.read("content.xml"))}), asides
 
 
 def _blocks(blocks: Iterable[anydoc.Block]) -> Iterator[Block]:

@@ -30,6 +30,7 @@ _OLD_WORD_PROCESSORS = {"lwp", "sxw", "wpd", "wps", "wri"}
 _SIGNATURE = re.compile(rb"PK\x03\x04|\xd0\xcf\x11\xe0|(?:\xef\xbb\xbf)?\s*(?:(?P<pdf>%PDF-\d)|(?P<rtf>\{\\rtf))")
 _HTML = re.compile(r"\s*(?:<\?xml[^>]*>\s*|<!--.*?-->\s*)*+<(?:!doctype html|html|head|meta|body|table)\b", re.I | re.S)
 _NOT_TEXT = re.compile("[\0-\x07\x0e-\x19\ufffd]")
+_MANIFEST = "META-INF/manifest.xml"
 _ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
 
 
@@ -71,7 +72,7 @@ def _read(name: str, data: bytes) -> Content:
 
 def _is_text(text: str) -> bool:
     # A log may hold a stray control character, or a run of zeros after a crash.
-    sample = text[:8192].rstrip("\0") or text[:8192]
+    sample = re.sub("\0{64,}", "\0", text[:8192])
     return len(_NOT_TEXT.findall(sample)) <= max(len(sample) // 20, min(3, len(sample) // 4))
 
 
@@ -91,7 +92,9 @@ def _contained_format(data: bytes) -> str | None:
     from harvestry.workers.readers.package import Package
 
     if data.startswith(b"PK"):
-        Package(data).close()
+        with Package(data) as package:
+            if _MANIFEST in package.NameToInfo and b"encryption-data" in package.read(_MANIFEST):
+                raise Skip(LOCKED)
         return anydoc.format_from_bytes(data)
     kind = anydoc.format_from_bytes(data)
     if not kind and _ENCRYPTED in data:

@@ -13,8 +13,8 @@ from harvestry.workers.readers.web import html_text
 
 def read_legacy(data: bytes, kind: str) -> Content:
     _require_tools(kind)
-    # Unless these are set, unstructured reports to its makers on import and on each call.
-    os.environ.update(DO_NOT_TRACK="true", SCARF_NO_ANALYTICS="true")
+    # Unless these are set, unstructured reports to its makers on import and on each call, and prints an advert.
+    os.environ.update(DO_NOT_TRACK="true", SCARF_NO_ANALYTICS="true", UNSTRUCTURED_DISABLE_NOTICE="1")
     if kind == "ppt":
         from unstructured.partition.ppt import partition_ppt as partition
     else:
@@ -22,7 +22,7 @@ def read_legacy(data: bytes, kind: str) -> Content:
         from unstructured.partition.doc import partition_doc as partition
 
     blocks: list[Block] = []
-    for element in partition(file=BytesIO(data)):
+    for element in partition(file=BytesIO(data), include_slide_notes=True):
         if element.category == "Title":
             blocks.append(Heading((element.metadata.category_depth or 0) + 1, element.text))
         else:

@@ -45,6 +45,13 @@ class Package(ZipFile):
             return name
         raise KeyError("its main part is missing")
 
+    def with_files(self, files: dict[str, bytes]) -> bytes:
+        """A copy in which these files are replaced."""
+        with ZipFile(buffer := BytesIO(), "w") as copy:
+            for name in self.NameToInfo:
+                copy.writestr(name, files[name] if name in files else self.read(name))
+        return buffer.getvalue()
+
     def related_xml(self, name: str, *kinds: str) -> list[Element]:
         return [self.xml(target) for target in self.related(name, *kinds).values()]
 
@@ -66,3 +73,16 @@ def paragraphs(node: Element) -> list[str]:
         for tag in [local_name(inner)]
     )
     return [line.strip() for line in lines.split("\n") if line.strip()]
+
+
+def comment(author: str, lines: list[str]) -> str:
+    return f"{author or 'Comment'}: {' '.join(lines)}" if lines else ""
+
+
+def open_document_lines(node: Element, path: str = ".//{*}p") -> list[str]:
+    return ["".join(paragraph.itertext()).strip() for paragraph in node.iterfind(path)]
+
+
+def open_document_comments(node: Element) -> list[str]:
+    notes = node.iterfind(".//{*}annotation")
+    return [comment(note.findtext("{*}creator", ""), open_document_lines(note)) for note in notes]

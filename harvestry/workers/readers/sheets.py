@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from datetime import datetime, time
 from io import BytesIO
 from urllib.parse import quote
-from zipfile import ZipFile
 
 from python_calamine import CalamineSheet, PasswordError, SheetTypeEnum, load_workbook
 
 from harvestry.errors import Skip
 from harvestry.records import Content, Part
 from harvestry.workers.readers.kinds import LOCKED
-from harvestry.workers.readers.package import Package, attribute, paragraphs
+from harvestry.workers.readers.package import Package, attribute, open_document_comments, paragraphs
 from harvestry.workers.readers.tables import Row, rows_text
 
 # calamine sets memory aside for the whole rectangle around a sheet's cells, the empty ones too.
@@ -36,7 +35,7 @@ def read_sheets(data: bytes) -> Content:
         if any(b"</f>" in xml and _NO_RESULT.search(xml) for xml in files.values()):
             gaps.append("some formulas have no stored result; open it in a spreadsheet program and save it")
         has_merges = "content.xml" not in files  # calamine cannot tell those of an ods file.
-        data = _closed_up(files) or data
+        data = package.with_files(changed) if (changed := _closed_up(files)) else data
     try:
         book = load_workbook(BytesIO(data))
     except PasswordError as error:
@@ -44,18 +43,18 @@ def read_sheets(data: bytes) -> Content:
     parts = []
     for sheet in book.sheets_metadata:
         if sheet.typ == SheetTypeEnum.WorkSheet:
-            table = rows_text(_rows(book.get_sheet_by_name(sheet.name, load_merged_cells=has_merges)))
+            table = rows_text(_rows(book.get_sheet_by_name(sheet.name, load_merged_cells=has_merges), has_merges))
             text = "\n\n".join(filter(None, [table, *remarks.get(sheet.name, ())]))
             parts.append(Part(text, link=f"sheet={quote(sheet.name, safe='')}", heading=sheet.name, alone=True))
     return Content(parts, gaps=gaps)
 
 
-def _rows(sheet: CalamineSheet) -> list[Row]:
+def _rows(sheet: CalamineSheet, has_merges: bool) -> list[Row]:
     if sheet.start is None:
         return []
     rows = [{at: _cell_text(value) for at, value in enumerate(row) if value != ""} for row in sheet.iter_rows()]
     # Rows count from the top of the sheet, and columns from the first that is in use.
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, _) in (has_merges and sheet.merged_cell_ranges) or ():
         column = left - sheet.start[1]
         if top < len(rows) and column in rows[top]:
             for at in range(top + 1, min(bottom + 1, len(rows))):
@@ -73,7 +72,10 @@ def _cell_text(value: object) -> str:
 
 
 def _remarks(package: Package) -> dict[str, list[str]]:
-    """The comments and text boxes of an xlsx file, by sheet."""
+    """The comments and text boxes of a workbook, by sheet."""
+    if "content.xml" in package.NameToInfo and b"annotation" in package.read("content.xml"):
+        tables = package.xml("content.xml").iterfind(".//{*}table")
+        return {attribute(table, "name"): open_document_comments(table) for table in tables}
     if "_rels/.rels" not in package.NameToInfo or not (main := package.main()).endswith(".xml"):
         return {}
     files = package.related(main, "worksheet")
@@ -92,17 +94,12 @@ def _sheet_remarks(package: Package, sheet: str) -> Iterator[str]:
             yield f"Comment on {comment.get('ref')}: {' '.join(paragraphs(comment))}"
 
 
-def _closed_up(files: dict[str, bytes]) -> bytes | None:
-    """The workbook with the empty stretches of its sparse sheets cut out, or None where it has none."""
+def _closed_up(files: dict[str, bytes]) -> dict[str, bytes]:
+    """The files of sparse sheets, with their empty stretches cut out."""
     changed = {name: _close_up_xlsx(xml) for name, xml in files.items() if re.search(r"worksheets/[^/]+\.xml$", name)}
     if "content.xml" in files:
         changed["content.xml"] = _BLANK_ROWS.sub(rb"\g<1>1\2", files["content.xml"])
-    if all(xml == files[name] for name, xml in changed.items()):
-        return None
-    with ZipFile(buffer := BytesIO(), "w") as archive:
-        for name, xml in (files | changed).items():
-            archive.writestr(name, xml)
-    return buffer.getvalue()
+    return {name: xml for name, xml in changed.items() if xml != files[name]}
 
 
 def _close_up_xlsx(xml: bytes) -> bytes:

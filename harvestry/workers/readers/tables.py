@@ -36,7 +36,7 @@ def rows_text(cells: Iterable[Row], headed: bool = False) -> str:
     headers = [0] if headed and rows else _find_headers(rows, gaps)
     lines = [_line(row, {}) for row in rows[: headers[0] if headers else None]]
     for start, end in zip(headers, [*headers[1:], len(rows)], strict=False):
-        header, body = rows[start], rows[start + 1 : end]
+        header, body = rows[start], [row for row in rows[start + 1 : end] if row != rows[start]]
         titles: list[str] = []  # Those of the next table.
         while end < len(rows) and body and len(body[-1]) == 1:
             titles.insert(0, _line(body.pop(), {}))
@@ -51,61 +51,72 @@ def _line(row: Row, header: Row) -> str:
 
 
 def _find_headers(rows: list[Row], gaps: set[int]) -> list[int]:
-    full = [at for at, row in enumerate(rows) if len(row) > 1]  # A lone cell is a title or a note.
-    headers: list[int] = []
-    last_header = 0  # Its place in `full`.
-    for n, at in enumerate(full):
-        previous = full[n - 1] if n else -1
-        parted = not gaps.isdisjoint(range(previous + 1, at + 1))
-        if n and not parted and (headers or len(rows[at]) < len(rows[previous])):
+    """The rows that head a table: the first that can, and later ones only after a blank row."""
+    places = [at for at, row in enumerate(rows) if len(row) > 1]  # A lone cell is a title or a note.
+    full = [rows[at] for at in places]
+    found: list[int] = []
+    for n, row in enumerate(full):
+        parted = not n or not gaps.isdisjoint(range(places[n - 1] + 1, places[n] + 1))
+        if not parted and (found or len(row) < len(full[n - 1])):
             continue
-        row, below = rows[at], [rows[i] for i in full[n + 1 : n + 1 + _LOOK_AHEAD]]
-        if not below or not _names_columns(row, below):
+        above = full[max(found[-1] + 1 if found else 0, n - _LOOK_AHEAD) : n]
+        below = full[n + 1 : n + 1 + _LOOK_AHEAD]
+        if not below or not _can_be_header(row, below):
             continue
-        if headers:
+        if not found:
+            is_header = parted or _follows_remark(row, above[-1], below)
+        else:
             # Where lone cells already stand among a table's rows, one more heads a group and not a new table.
-            titled = at - previous > 1 and previous - headers[-1] == n - 1 - last_header
-            above = [rows[i] for i in full[max(last_header + 1, n - _LOOK_AHEAD) : n]]
-            if not above or not _starts_another(row, rows[headers[-1]], above, below, titled):
-                continue
-        headers.append(at)
-        last_header = n
-    return headers
+            titled = places[n] - places[n - 1] > 1 and places[n - 1] - places[found[-1]] == n - 1 - found[-1]
+            shifted = (row.keys() & below[0].keys()).difference(full[found[-1]], *above)
+            differs = _stands_out(row, above) or _stands_out(row, below) or (_all_words(row) and (titled or shifted))
+            is_header = bool(above and differs)
+        if is_header:
+            found.append(n)
+    return [places[n] for n in found]
+
+
+def _can_be_header(row: Row, below: list[Row]) -> bool:
+    """Whether a row is neither data, nor a remark such as "Exported by, Ana", nor the upper of two header rows."""
+    if _is_like(row, below):
+        return False
+    first, *_, last = row.values()
+    if (first.endswith(":") and not last.endswith(":")) or 2 * len(row) <= min(map(len, below[:2])):
+        return False
+    if not _all_words(below[0]):
+        return True
+    wider = len(below) > 1 and all(max(other) > max(row) for other in below[:2])
+    finer = len(below[0]) > len(row) and _stands_out(below[0], below[1:])
+    return _all_words(row) and not wider and not finer
+
+
+def _follows_remark(row: Row, previous: Row, below: list[Row]) -> bool:
+    """Whether the row above is a remark, rather than the start of a table that has no header."""
+    if len(previous) == len(row) and _is_like(previous, [row, *below]):
+        return False
+    return len(previous) == 2 or _stands_out(row, below)
+
+
+def _is_like(row: Row, others: list[Row]) -> bool:
+    """Whether a row shares a cell's text, or a kind of value such as dates, with the others in that column."""
+    return any(other != row and other.items() & row.items() for other in others) or any(
+        _kind(text) in _kinds(others, column) - {"words"} for column, text in row.items()
+    )
+
+
+def _stands_out(row: Row, others: list[Row]) -> bool:
+    """Whether a row has words in a column where the others have numbers, dates or the like."""
+    columns = (_kinds(others, column) for column, text in row.items() if _kind(text) == "words")
+    return any(kinds and "words" not in kinds for kinds in columns)
 
 
 def _kind(text: str) -> str:
     return (match.lastgroup or "") if (match := _VALUE.fullmatch(text)) else "words"
 
 
-def _all_words(row: Row) -> bool:
-    return all(_kind(text) == "words" for text in row.values())
-
-
 def _kinds(rows: list[Row], column: int) -> set[str]:
     return {_kind(row[column]) for row in rows if column in row} - {"nothing"}
 
 
-def _names_columns(row: Row, below: list[Row]) -> bool:
-    """Whether a row can be a header, rather than data or a remark such as "Exported by, Ana"."""
-    if any(_kind(text) in _kinds(below, column) - {"words"} for column, text in row.items()):
-        return False
-    if any(other != row and other.items() & row.items() for other in below):
-        return False
-    first, *_, last = row.values()
-    if first.endswith(":") and not last.endswith(":"):
-        return False
-    if 2 * len(row) <= min(map(len, below[:2])):
-        return False
-    wider_header = len(below) > 1 and all(max(other) > max(row) for other in below[:2])
-    return not (_all_words(below[0]) and (wider_header or not _all_words(row)))
-
-
-def _starts_another(row: Row, header: Row, above: list[Row], below: list[Row], titled: bool) -> bool:
-    """Whether a row after a blank one heads a new table. In doubt the old table goes on."""
-    for column, text in row.items():
-        for neighbours in (above, below):
-            kinds = _kinds(neighbours, column)
-            if kinds and _kind(text) == "words" and "words" not in kinds:
-                return True
-    new_columns = row.keys() - header.keys() - {column for other in above for column in other}
-    return _all_words(row) and (titled or bool(new_columns & below[0].keys()))
+def _all_words(row: Row) -> bool:
+    return all(_kind(text) == "words" for text in row.values())
