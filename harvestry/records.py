@@ -38,3 +38,78 @@ class Problem(Struct, frozen=True):
     name: str
     status: Literal["skipped", "failed"]
     reason: str
+
+
+class Passage(Struct):
+    """Parts that have one audience: a file, one mail, a Slack thread. No chunk spans two passages."""
+
+    title: str
+    audience: list[str]  # Principals; see `access`.
+    identity: str  # Equal for copies of one thing, wherever they lie.
+    parts: list[Part]
+
+
+class Document(Struct):
+    """A thread, a burst of chat, a file or an attachment."""
+
+    id: str
+    passages: list[Passage]
+
+
+class Mark(Struct, array_like=True):
+    """Where a part begins in a chunk's text, and whose it is."""
+
+    offset: int
+    link: str
+    author: str
+    address: str
+    time: int | None
+
+
+Kind = Literal["decision", "question", "howto", "incident", "other"]
+
+
+class Chunk(Struct, array_like=True):
+    """A range of a document's text that fits the model. This is a stored format."""
+
+    id: str
+    source: str
+    document: str
+    identity: str
+    audience: list[str]
+    title: str
+    context: str  # The title, heading path and sender, as they go with the text into both indexes.
+    run: str  # Chunks of one run are ranges of one text, and can be joined.
+    start: int
+    text: str
+    marks: list[Mark]
+    language: str
+    kind: Kind
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+    @property
+    def content(self) -> str:
+        """What the models read."""
+        return f"{self.context}\n{self.text.strip()}".strip()
+
+    @property
+    def key(self) -> str:
+        """Equal content has one vector."""
+        return digest(self.content)
+
+
+class Source(Struct):
+    """A place that is harvested, and the choices made for it."""
+
+    id: str
+    name: str
+    location: str
+    share: list[str] = []
+    owner: str = ""
+    exclude: list[str] = []
+    workspace: str = ""  # Slack's subdomain, which an export does not hold.
+    synced: int | None = None
+    error: str = ""

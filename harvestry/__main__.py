@@ -1,0 +1,3 @@
+from harvestry.cli import main
+
+main()

@@ -1,0 +1,145 @@
+"""Who reads what.
+
+A chunk names principals, never their members. A membership says that a member (an address, `everyone` or a
+group) holds a principal, and is looked up when someone asks, so a change of rights needs no new index.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+
+from msgspec import Struct
+
+from harvestry.errors import HarvestryError
+from harvestry.records import Chunk, Mark, digest
+from harvestry.text import fold
+
+OPERATOR = "operator"
+EVERYONE = "everyone"
+NOBODY = "nobody"
+# Held by Slack's guests and deactivated accounts, who are no part of `everyone`.
+OUTSIDER = "outsider"
+
+
+def person(address: str) -> str:
+    return f"person:{address.strip().lower()}"
+
+
+def group(name: str) -> str:
+    return f"group:{name.lower()}"
+
+
+def shared(source: str) -> str:
+    """Held by those whom `--share` names."""
+    return f"shared:{source}"
+
+
+def owner(source: str) -> str:
+    return f"owner:{source}"
+
+
+def channel(export: str, channel_id: str) -> str:
+    return f"channel:{export}:{channel_id}"
+
+
+def checked_person(address: str) -> str:
+    if not re.fullmatch(r"[^@\s,;<>]+@[^@\s,;<>]+", address.strip()):
+        raise HarvestryError(f"{address!r} is no e-mail address; give one such as ana@example.org")
+    return person(address)
+
+
+def checked_group(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", name) or name.lower() in {EVERYONE, NOBODY, OPERATOR}:
+        raise HarvestryError(f"{name!r} cannot name a group; use letters, digits, dots and dashes")
+    return group(name)
+
+
+def member(who: str) -> str:
+    """What a user typed after `--share`, as a member."""
+    if who.lower() == EVERYONE:
+        return EVERYONE
+    return checked_person(who) if "@" in who else checked_group(who)
+
+
+def principals(address: str | None, held_by: Callable[[set[str]], set[str]]) -> frozenset[str]:
+    """All that a person holds. With no address, the operator asks."""
+    if address is None:
+        return frozenset({OPERATOR})
+    held = {checked_person(address)}
+    new = held_by(held)
+    if OUTSIDER not in new:
+        new.add(EVERYONE)
+    while new:
+        held |= new
+        new = held_by(new) - held
+    return frozenset(held)
+
+
+def _tag(field: str, value: str) -> str:
+    # Hashed, so that an index holds no address and needs no rules for escaping.
+    return digest(field, value)[:16]
+
+
+def _names(text: str) -> set[str]:
+    """An address is one name; otherwise each word is."""
+    return {text.strip().lower()} if "@" in text else set(re.findall(r"\w+", fold(text)))
+
+
+def _names_of(mark: Mark) -> set[str]:
+    return _names(mark.author) | _names(mark.address) | _names(mark.address.partition("@")[0])
+
+
+def tags(chunk: Chunk) -> set[str]:
+    """What an index keeps of a chunk in order to apply a `Filter`."""
+    authors = {(mark.author, mark.address): mark for mark in chunk.marks}.values()
+    return {
+        _tag("source", chunk.source),
+        _tag("kind", chunk.kind),
+        *(_tag("reader", principal) for principal in chunk.audience),
+        *(_tag("author", name) for mark in authors for name in _names_of(mark)),
+    }
+
+
+def span(chunk: Chunk) -> tuple[int, int] | None:
+    """The times of a chunk's first and last part."""
+    times = [mark.time for mark in chunk.marks if mark.time is not None]
+    return (min(times), max(times)) if times else None
+
+
+def seconds(time: datetime) -> int:
+    return int((time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp())
+
+
+class Filter(Struct, frozen=True):
+    """The one filter of every read. An index applies it before the top k, and the search again to what it loads."""
+
+    principals: frozenset[str]
+    source: str | None = None
+    author: str | None = None
+    kind: str | None = None
+    since: int | None = None
+    until: int | None = None
+
+    def clauses(self) -> list[list[str]]:
+        """A chunk passes if it has a tag of each list, and its `span` meets `since` and `until`."""
+        choices: list[tuple[str, Iterable[str]]] = [("reader", self.principals)]
+        choices += [(field, [value]) for field, value in (("source", self.source), ("kind", self.kind)) if value]
+        if self.author:
+            choices += [("author", [name]) for name in _names(self.author) or {""}]
+        return [[_tag(field, value) for value in values] for field, values in choices]
+
+    def admits(self, chunk: Chunk) -> bool:
+        return (
+            not self.principals.isdisjoint(chunk.audience)
+            and self.source in (None, chunk.source)
+            and self.kind in (None, chunk.kind)
+            and any(map(self.selects, chunk.marks))
+        )
+
+    def selects(self, mark: Mark) -> bool:
+        """Whether one part is by the author, and of the time, that were asked for."""
+        return (
+            (not self.author or _names(self.author) <= _names_of(mark))
+            and (self.since is None or (mark.time is not None and mark.time >= self.since))
+            and (self.until is None or (mark.time is not None and mark.time <= self.until))
+        )

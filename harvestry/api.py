@@ -1,0 +1,204 @@
+"""The Python API. The command line is a thin edge over it."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from sqlalchemy.exc import DatabaseError
+
+from harvestry import access
+from harvestry.backends import Backends
+from harvestry.errors import HarvestryError, describe
+from harvestry.indexer import Damaged
+from harvestry.indexer.hits import Hit
+from harvestry.progress import Progress
+from harvestry.records import Kind, Source
+from harvestry.retrieve import Request, answer
+from harvestry.settings import default_home, load_settings
+from harvestry.state import ledger, sources
+from harvestry.status import SourceProblem, SourceStatus, Status, problems, status
+
+if TYPE_CHECKING:
+    from harvestry.upkeep import Audit
+
+_DISK_FULL = re.compile("No space left|disk is full|quota exceeded|not enough space|File too large")
+
+
+@contextmanager
+def _translated(home: Path) -> Iterator[None]:
+    """The machine's faults as one line with a remedy."""
+    try:
+        yield
+    except Damaged as error:
+        raise HarvestryError(f"the index is damaged ({error}); `harvestry audit` builds it again") from error
+    except (OSError, ValueError, DatabaseError) as error:
+        cause = describe(error.orig if isinstance(error, DatabaseError) and error.orig else error)
+        if _DISK_FULL.search(cause):
+            raise HarvestryError(
+                f"the disk of {home} is full; free some space and run this again. Nothing is lost"
+            ) from error
+        if isinstance(error, ValueError):
+            raise
+        raise HarvestryError(
+            f"cannot use {getattr(error, 'filename', None) or home}: {cause}; check its disk's space and its rights"
+        ) from error
+
+
+def _listed(values: str | Iterable[str]) -> list[str]:
+    return [values] if isinstance(values, str) else list(values)
+
+
+class Harvestry:
+    """One home. Any number of threads and processes may use it at once.
+
+    Keyword arguments override the settings. The modules that write are imported on first use, so that a search
+    starts quickly.
+    """
+
+    def __init__(
+        self, home: str | os.PathLike[str] | None = None, *, progress: Progress | None = None, **settings: Any
+    ) -> None:
+        self.home = (Path(home).expanduser() if home else default_home()).absolute()
+        self._progress = progress or Progress()
+        with _translated(self.home):
+            self._backends = Backends(self.home, load_settings(self.home, settings))
+        self._database = self._backends.database
+
+    def close(self) -> None:
+        self._backends.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def add(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        name: str | None = None,
+        share: str | Iterable[str] | None = None,
+        exclude: str | Iterable[str] | None = None,
+        owner: str | None = None,
+        workspace: str | None = None,
+    ) -> SourceStatus:
+        """Remember a source and harvest it. For a known source, the options that are given replace the old ones."""
+        from harvestry.register import register
+
+        options: dict[str, Any] = {"name": name, "owner": owner, "workspace": workspace}
+        options["share"] = None if share is None else [who for who in _listed(share) if who != access.NOBODY]
+        options["exclude"] = None if exclude is None else list(filter(None, _listed(exclude)))
+        with _translated(self.home):
+            given = {option: value for option, value in options.items() if value is not None}
+            source = register(self._backends, os.fspath(path), given, self._progress)
+        return self.sync(source.name)[0]
+
+    def sync(self, name: str | None = None, *, full: bool = False) -> list[SourceStatus]:
+        """Catch up with one source or all. A source that cannot be read stops no other, and raises at the end."""
+        with self._writing(), self._database.read() as db:
+            chosen = [sources.named(db, name)] if name is not None else sources.every(db)
+        return self._sync([source.id for source in chosen], full)
+
+    def retry(self) -> list[SourceStatus]:
+        """Read the items that failed or were skipped again."""
+        with self._writing(), self._database.write() as db:
+            troubled = ledger.reopen(db, ledger.troubled(db))
+        return self._sync(sorted(troubled), full=False)
+
+    def remove(self, name: str) -> None:
+        """Forget a source, and erase all that came from it from the home's files."""
+        from harvestry import upkeep
+
+        with self._writing():
+            with self._database.read() as db:
+                source = sources.named(db, name)
+            upkeep.remove(self._backends, source.id, self._progress)
+
+    def reindex(self, model: str | None = None) -> None:
+        """Build the index again from the stored documents. Searches use the old one until the new one is whole."""
+        from harvestry import upkeep
+
+        with self._writing():
+            upkeep.reindex(self._backends, model, self._progress)
+
+    def audit(self, *, repair: bool = True) -> "Audit":
+        """Compare the ledger with the index."""
+        from harvestry import upkeep
+
+        with self._writing() if repair else _translated(self.home):
+            return upkeep.audit(self._backends, repair, self._progress)
+
+    def sources(self) -> list[Source]:
+        with _translated(self.home), self._database.read() as db:
+            return sources.every(db)
+
+    def status(self) -> Status:
+        with _translated(self.home), self._database.read() as db:
+            return status(db, self._backends.settings)
+
+    def problems(self) -> list[SourceProblem]:
+        with _translated(self.home), self._database.read() as db:
+            return problems(db)
+
+    def groups(self) -> dict[str, list[str]]:
+        with _translated(self.home), self._database.read() as db:
+            return sources.groups(db)
+
+    def change_group(self, name: str, *, add: str | Iterable[str] = (), remove: str | Iterable[str] = ()) -> list[str]:
+        """Returns the group's members. A group exists while it has any."""
+        access.checked_group(name)
+        with _translated(self.home), self._database.write() as db:
+            members = set(sources.groups(db).get(name.lower(), ())) | {a.strip().lower() for a in _listed(add)}
+            leaving = {address.strip().lower() for address in _listed(remove)}
+            if strangers := leaving - members:
+                raise HarvestryError(
+                    f"{min(strangers)} is not in the group {name}; `harvestry group` lists the members"
+                )
+            sources.set_group(db, name, members - leaving)
+        return sorted(members - leaving)
+
+    def search(
+        self,
+        query: str,
+        k: int = 10,
+        *,
+        user: str | None = None,
+        rerank: bool = True,
+        source: str | None = None,
+        author: str | None = None,
+        kind: Kind | None = None,
+        since: date | None = None,
+        until: date | None = None,
+    ) -> list[Hit]:
+        """The best passages that `user` may read; with no user, the operator's. Dates are inclusive, in UTC."""
+        request = Request(query, k, user, rerank, source, author, kind, since, until)
+        with _translated(self.home):
+            return answer(self._backends, request)
+
+    def _sync(self, ids: Sequence[str], full: bool) -> list[SourceStatus]:
+        from harvestry.sync import sync
+
+        errors = []
+        for id_ in ids:
+            with _translated(self.home):
+                try:
+                    sync(self._backends, id_, self._progress, full=full)
+                except HarvestryError as error:
+                    errors.append(str(error))
+        if errors:
+            raise HarvestryError("\n".join(dict.fromkeys(errors)))
+        names = {source.name for source in self.sources() if source.id in ids}
+        return [entry for entry in self.status().sources.values() if entry.name in names]
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        from harvestry import upkeep
+
+        with _translated(self.home):
+            upkeep.finish_removal(self._backends, self._progress)
+            yield

@@ -1,0 +1,55 @@
+"""The command line: it parses, calls the API and prints."""
+
+import io
+import os
+import sys
+
+import click
+
+from harvestry.cli import demo, manage, search
+from harvestry.errors import HarvestryError
+from harvestry.text import one_line
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="harvestry")
+def cli() -> None:
+    """Search a company's Slack, mail and folders, true to their permissions.
+
+    \b
+    Examples:
+      harvestry demo
+      harvestry add ~/export.zip
+      harvestry search "when does the lease end?"
+
+    Data lives in $HARVESTRY_HOME, by default the platform's data folder.
+    """
+
+
+for command in (*manage.COMMANDS, search.search, demo.demo):
+    cli.add_command(command)
+
+
+def main() -> None:
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
+    # Idle threads of the linear algebra library only slow the start; the models bring their own.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    try:
+        cli.main(standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+    except click.UsageError as error:
+        _fail(f"{error.format_message()} See `{error.ctx.command_path if error.ctx else 'harvestry'} --help`.", 2)
+    except click.Abort:
+        _fail("interrupted; run the command again to go on where it stopped", 130)
+    except HarvestryError as error:
+        _fail(str(error), 1)
+
+
+def _fail(message: str, code: int) -> None:
+    for line in message.split("\n"):
+        click.echo(f"error: {one_line(line)}", err=True)
+    sys.exit(code)

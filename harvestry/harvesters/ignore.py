@@ -1,0 +1,51 @@
+"""What a folder holds that is not meant to be read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from pathspec import GitIgnoreSpec
+
+from harvestry.harvesters.tree import Node
+from harvestry.workers.readers import decode
+
+_IGNORE_FILES = (".harvestryignore", ".ignore", ".gitignore")
+
+
+@dataclass(frozen=True)
+class _Layer:
+    base: str
+    spec: GitIgnoreSpec
+    reason: str
+
+
+@dataclass(frozen=True)
+class Ignores:
+    """Patterns in the syntax of .gitignore. `--exclude` comes first, and then the nearest file decides."""
+
+    excludes: tuple[_Layer, ...]
+    files: tuple[_Layer, ...] = ()
+
+    @classmethod
+    def excluding(cls, patterns: Sequence[str]) -> "Ignores":
+        return cls((_Layer("", GitIgnoreSpec.from_lines(patterns), "--exclude names it"),))
+
+    def in_archive(self, archive: Node) -> "Ignores":
+        """A pattern such as "board/*.json" is meant for an archive's paths as well as for a folder's."""
+        return Ignores((replace(self.excludes[0], base=f"{archive.key}/"), *self.excludes), self.files)
+
+    def in_folder(self, folder: Node, children: Mapping[str, Node], limit: int) -> "Ignores":
+        base = f"{folder.key}/" if folder.key else ""
+        added = [
+            _Layer(base, GitIgnoreSpec.from_lines(decode(file.read(limit)).splitlines()), f"{file.key} names it")
+            for name in _IGNORE_FILES
+            if (file := children.get(name)) and not file.is_folder and not file.oddity
+        ]
+        return Ignores(self.excludes, (*added, *self.files))
+
+    def reason(self, node: Node) -> str | None:
+        for layer in self.excludes + self.files:
+            if layer.spec.patterns:
+                named = layer.spec.check_file(node.key[len(layer.base) :] + "/" * node.is_folder).include
+                if named is not None:
+                    return layer.reason if named else None
+        return None

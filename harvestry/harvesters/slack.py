@@ -1,0 +1,173 @@
+"""Recognises a Slack export, and reads who is in which conversation."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Struct
+
+from harvestry import access
+from harvestry.errors import Skip
+from harvestry.harvesters import Found
+from harvestry.harvesters.tree import Node
+from harvestry.payloads import RawChat
+from harvestry.records import Source, digest
+from harvestry.workers.readers import decode
+
+T = TypeVar("T")
+_USER_FILES = ("org_users.json", "users.json")
+_CONVERSATION_FILES = ("channels.json", "groups.json", "mpims.json", "dms.json")
+_LISTINGS = {*_USER_FILES, *_CONVERSATION_FILES}
+METADATA = {
+    *_LISTINGS,
+    *("integration_logs.json", "canvases.json", "lists.json", "file_conversations.json", "huddle_transcripts.json"),
+}
+_DAY = re.compile(r"\d{4}-\d\d-\d\d\.json")
+_ID = re.compile(r'(?<=["@#])\w+(?=["|>\\])')
+
+
+class _Profile(Struct):
+    real_name: str | None = None
+    display_name: str | None = None
+    email: str | None = None
+
+
+class _User(Struct):
+    id: str
+    name: str | None = None
+    real_name: str | None = None
+    profile: _Profile | None = None
+    deleted: bool | None = None
+    is_restricted: bool | None = None
+    is_ultra_restricted: bool | None = None
+    is_stranger: bool | None = None
+
+    @property
+    def shown(self) -> str:
+        profile = self.profile or _Profile()
+        return self.real_name or profile.real_name or profile.display_name or self.name or self.id
+
+    @property
+    def address(self) -> str:
+        return ((self.profile and self.profile.email) or "").lower()
+
+    @property
+    def is_outsider(self) -> bool:
+        return bool(self.deleted or self.is_restricted or self.is_ultra_restricted or self.is_stranger)
+
+
+class _Conversation(Struct):
+    id: str
+    name: str | None = None
+    members: list[str] | None = None
+    is_private: bool | None = None
+    is_im: bool | None = None
+    is_mpim: bool | None = None
+
+
+def is_day(node: Node) -> bool:
+    return not node.is_folder and _DAY.fullmatch(node.name) is not None
+
+
+def is_export(children: Mapping[str, Node]) -> bool:
+    listings = _LISTINGS & children.keys()
+    folders = (child for child in children.values() if child.is_folder)
+    return len(listings) > 2 or (bool(listings) and any(map(_has_days, folders)))
+
+
+def _has_days(folder: Node) -> bool:
+    try:
+        return any(map(is_day, folder.children().values()))
+    except OSError:
+        return True  # It may well be a conversation, and then the other files must not pass for documents.
+
+
+@dataclass
+class Channel:
+    id: str
+    title: str
+    principal: str
+    public: bool = False
+    members: list[str] = field(default_factory=list)
+    folder: str = ""  # The key of the folder whose day files are its messages.
+
+
+class Export:
+    def __init__(self, source: Source, folder: Node, outer: "Export | None", limit: int) -> None:
+        """`outer` is the export that this one lies in, as a workspace does in an organisation's."""
+        self._id, self._limit = digest(source.id, folder.key), limit
+        self._url = f"https://{source.workspace}{'.' * bool(source.workspace)}slack.com/archives"
+        children = folder.children()
+        own = {user.id: user for name in _USER_FILES for user in self._listing(children, name, _User)}
+        self._users: dict[str, _User] = (outer._users if outer else {}) | own
+        # In an organisation, a public channel is public to its own workspace alone.
+        self._public = [user for user in own.values() if not user.is_outsider] if outer else None
+        self._names = {user.id: user.shown for user in self._users.values()}
+        self._channels: dict[str, Channel] = {}
+        for name in _CONVERSATION_FILES:
+            for conversation in self._listing(children, name, _Conversation):
+                self._enter(conversation, name)
+        self._stamp = digest(self._url, self._names, [user.address for user in self._users.values()])
+
+    def _listing(self, children: Mapping[str, Node], name: str, kind: type[T]) -> list[T]:
+        if name not in children:
+            return []
+        try:
+            listed = msgspec.json.decode(decode(children[name].read(self._limit)) or "[]")
+            return [msgspec.convert(entry, kind) for entry in listed or ()]
+        except (ValueError, TypeError, Skip) as error:
+            raise ValueError(f"the Slack export's {name} cannot be read ({error}); export it again") from error
+
+    def _enter(self, conversation: _Conversation, file: str) -> None:
+        members = conversation.members or []
+        direct = file in ("dms.json", "mpims.json") or bool(conversation.is_im or conversation.is_mpim)
+        public = file == "channels.json" and not direct and not conversation.is_private
+        title = f"#{conversation.name or conversation.id}"
+        if direct:
+            title = "Direct message: " + ", ".join(self._names.get(user, user) for user in members)
+        if public and conversation.name:
+            self._names[conversation.id] = conversation.name
+        channel = Channel(conversation.id, title, access.channel(self._id, conversation.id), public, members)
+        # Private ones are entered last, so where two share a name, the folder is not public.
+        self._channels |= dict.fromkeys(filter(None, [conversation.id, conversation.name]), channel)
+
+    def granted(self) -> Iterator[tuple[str, str]]:
+        inside = {user.address for user in self._users.values() if not user.is_outsider}
+        for user in self._users.values():
+            if user.address and user.address not in inside:
+                yield access.OUTSIDER, access.person(user.address)
+        for channel in {channel.id: channel for channel in self._channels.values()}.values():
+            readers = [self._users[user] for user in channel.members if user in self._users]
+            if channel.public and self._public is None:
+                yield channel.principal, access.EVERYONE
+                readers = [user for user in readers if user.is_outsider]
+            elif channel.public:
+                readers += self._public or []
+            yield from ((channel.principal, access.person(u.address)) for u in readers if u.address and not u.deleted)
+
+    def channel(self, folder: Node) -> Channel:
+        """A conversation that no listing names has no members, so the operator alone reads it."""
+        unlisted = Channel(folder.name, f"#{folder.name}", access.channel(self._id, f"/{folder.key}"))
+        return replace(self._channels.get(unicodedata.normalize("NFC", folder.name), unlisted), folder=folder.key)
+
+    def stamp(self, day: Node, channel: Channel) -> str:
+        """A day's text also changes when someone is renamed."""
+        return day.stamp and digest(day.stamp, self._stamp, channel.principal, channel.title)
+
+    def day(self, day: Node, channel: Channel) -> Found:
+        text = decode(day.read(self._limit))
+        mentioned = sorted(set(_ID.findall(text)) & self._names.keys())
+        chat = RawChat(
+            channel=channel.id,
+            title=channel.title,
+            url=f"{self._url}/{quote(channel.id)}",
+            principal=channel.principal,
+            names={id_: self._names[id_] for id_ in mentioned},
+            addresses={id_: self._users[id_].address for id_ in mentioned if id_ in self._users},
+            data=text.encode(),
+        )
+        return Found(day.key, self.stamp(day, channel), chat)

@@ -1,0 +1,126 @@
+"""Folders and zip archives as one kind of tree."""
+
+import os
+import stat
+import time
+import zipfile
+from abc import ABC, abstractmethod
+from calendar import timegm
+from pathlib import Path
+from typing import IO
+
+from harvestry import archives, uris
+from harvestry.errors import Skip
+
+# The coarsest clock of a common file system. A second edit within it would leave the stamp as it is.
+_TICK_NS = 2_000_000_000
+
+
+class Node(ABC):
+    name: str
+    key: str  # The path below the source.
+    uri: str
+    is_folder: bool
+    size: int
+    time: int
+    stamp: str
+    oddity: str = ""  # Why this is neither a file nor a folder to read.
+
+    @abstractmethod
+    def children(self) -> dict[str, "Node"]: ...
+
+    @abstractmethod
+    def open(self) -> IO[bytes]: ...
+
+    @property
+    def suffix(self) -> str:
+        stem, _, suffix = self.name.rpartition(".")
+        return suffix.lower() if stem else ""
+
+    def read(self, limit: int) -> bytes:
+        if self.oddity:
+            raise Skip(self.oddity)
+        archives.check_size(self.size, limit)
+        with self.open() as file:
+            return file.read(self.size + 1 if self.stamp else limit)
+
+    def _place(self, parent_key: str, parent_uri: str, name: str) -> None:
+        self.name = name
+        self.key = f"{parent_key}/{name}" if parent_key else name
+        self.uri = f"{parent_uri.removesuffix('/')}/{uris.escape(name)}"
+
+
+class DiskNode(Node):
+    def __init__(self, path: str, status: os.stat_result, parent: Node | None) -> None:
+        self.path, mode = path, status.st_mode
+        self.is_folder, self.size, self.time = stat.S_ISDIR(mode), status.st_size, int(status.st_mtime)
+        # The ctime tells of an edit that keeps the size and puts the mtime back.
+        settled = abs(time.time_ns() - status.st_ctime_ns) > _TICK_NS
+        self.stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}" if settled else ""
+        if stat.S_ISLNK(mode) or getattr(status, "st_reparse_tag", 0) == 0xA0000003:  # A Windows junction.
+            self.oddity = "links are not followed; add the target as a source if it lies outside this one"
+        elif not self.is_folder and not stat.S_ISREG(mode):
+            self.oddity = "it is a device, pipe or socket"
+        name = uris.readable(path.rpartition(os.sep)[2])
+        if parent:
+            self._place(parent.key, parent.uri, name)
+        else:
+            self.name, self.key, self.uri = name, "" if self.is_folder else name, uris.file_uri(Path(path))
+
+    def children(self) -> dict[str, Node]:
+        with os.scandir(self.path) as entries:
+            found = sorted(entries, key=lambda entry: entry.name)
+        nodes = []
+        for entry in found:
+            try:
+                nodes.append(DiskNode(entry.path, entry.stat(follow_symlinks=False), self))
+            except FileNotFoundError:  # Deleted since the listing.
+                continue
+        return {node.name: node for node in nodes}
+
+    def open(self) -> IO[bytes]:
+        # The file may have been swapped for a link since the listing.
+        return open(self.path, "rb", opener=lambda path, flags: os.open(path, flags | getattr(os, "O_NOFOLLOW", 0)))
+
+
+class ZipNode(Node):
+    def __init__(self, archive: zipfile.ZipFile, key: str, uri: str, name: str = "") -> None:
+        self._archive, self._member = archive, zipfile.ZipInfo()
+        self._children: dict[str, ZipNode] = {}
+        self.is_folder, self.size, self.time, self.stamp = True, 0, 0, ""
+        self.name, self.key, self.uri = name, key, uri
+        if name:
+            self._place(key, uri, name)
+
+    @classmethod
+    def root(cls, archive: zipfile.ZipFile, file: Node) -> "ZipNode":
+        root = cls(archive, file.key, file.uri + "!")
+        for member in archive.infolist():
+            node, steps = root, archives.member_path(member)
+            for number, step in enumerate(steps, 1):
+                is_file = number == len(steps) and not member.is_dir()
+                # An archive may hold one name twice, and neither may hide the other.
+                while step in node._children and (is_file or not node._children[step].is_folder):
+                    step = f"_{step}"
+                if step not in node._children:
+                    node._children[step] = cls(archive, node.key, node.uri, step)
+                node = node._children[step]
+                if is_file:
+                    node._hold(member)
+        return root
+
+    def _hold(self, member: zipfile.ZipInfo) -> None:
+        year, month, *rest = member.date_time
+        self._member, self.is_folder, self.size = member, False, member.file_size
+        self.time = timegm((year, min(max(month, 1), 12), *rest))
+        self.stamp = f"{member.file_size}:{self.time}:{member.CRC}"
+        if archives.is_encrypted(member):
+            self.oddity = archives.ENCRYPTED
+        elif stat.S_ISLNK(member.external_attr >> 16):
+            self.oddity = "links are not followed"
+
+    def children(self) -> dict[str, Node]:
+        return dict(sorted(self._children.items()))
+
+    def open(self) -> IO[bytes]:
+        return self._archive.open(self._member)

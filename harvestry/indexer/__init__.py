@@ -1,0 +1,48 @@
+"""The index, and the search above it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harvestry.access import Filter
+from harvestry.records import Chunk
+
+Vector = NDArray[np.int8]
+Ranking = list[tuple[str, float]]  # (chunk id, score), best first.
+
+
+def quantise(vectors: NDArray[np.float32]) -> Vector:
+    """Each row uses the whole range of a byte. Its length is lost, which a cosine does not need."""
+    scaled: Vector = np.rint(vectors * (127 / np.abs(vectors).max(axis=-1, keepdims=True))).astype(np.int8)
+    return scaled
+
+
+class Damaged(Exception):
+    """The index cannot be read, and must be built again from the state."""
+
+
+class Index(Protocol):
+    """Finds chunks' ids. It holds no text, and one process writes to it at a time."""
+
+    def write(self, chunks: Sequence[Chunk], vectors: Mapping[str, Vector], gone: Collection[str]) -> None:
+        """Add and delete, durably. A chunk that is there already, or an id that is not, changes nothing."""
+
+    def vectors(self, keys: Sequence[str]) -> dict[str, Vector]:
+        """Those that were ever written, by `Chunk.key`."""
+
+    def by_words(self, words: Sequence[Sequence[str]], filter_: Filter, limit: int) -> Ranking:
+        """BM25 among the chunks that pass the filter. Of each word's terms, the best counts."""
+
+    def by_vector(self, vector: Vector, filter_: Filter, limit: int) -> Ranking:
+        """Cosine among the chunks that pass the filter."""
+
+    def ids(self) -> tuple[set[str], set[str]]:
+        """The chunks that words find, and those that vectors do."""
+
+    def verify(self) -> None:
+        """Raise `Damaged` where stored data has changed."""
+
+    def close(self) -> None:
+        """Let another process write. The index can still be used."""

@@ -1,0 +1,125 @@
+"""One analysis of words for every script, shared by every index and by queries.
+
+A word gives one or more terms. A chunk is indexed under all of them, and a query's word matches by its best.
+A change here changes what is stored, and so needs a `reindex`.
+"""
+
+import threading
+import unicodedata
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
+
+import regex
+from Stemmer import Stemmer
+
+from harvestry.records import Chunk
+from harvestry.text import fold
+
+Word = tuple[str, ...]
+
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_LETTERS = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]+"
+_TOKEN = regex.compile(
+    rf"(?P<unspaced>[[{_UNSPACED}]&&[\p{{L}}\p{{N}}\p{{M}}]]+)|{_LETTERS}(?:(?:[-_.@‐‑–]|(?<=\d),(?=\d{{3}}\b)){_LETTERS})*",
+    regex.V1,
+)
+_LONGEST = 80
+_BY_SCRIPT = {"CYRILLIC": "russian", "GREEK": "greek", "DEVANAGARI": "hindi", "TAMIL": "tamil", "ARMENIAN": "armenian"}
+# The Latin script does not tell the language, so a chunk in one of these also gets that language's stems.
+LATIN = ("ca", "cs", "da", "de", "es", "fi", "fr", "hu", "id", "it", "nl", "no", "pl", "pt", "ro", "sv", "tr")
+_ARABIC_LETTERS = str.maketrans("ىةیکٱ", "يهيكا")
+_ARABIC_ARTICLE = regex.compile(r"^(?:[وف]?[بك]?ال|[وف]?لل)(?=..)")
+_ARABIC_SUFFIX = regex.compile(r"(?<=...)(?:ها|ان|ات|ون|ين|يه|هم|ه|ي|ا){1,2}$")
+_HEBREW_PREFIX = regex.compile(r"ו?(?:כש|ש)?[בכלמ]?ה?")
+_STOP = frozenset(
+    regex.split(
+        " ",
+        "a about an and any are as at be been by can could did do does for from had has have he her his how i "
+        "if in into is it its me of on or our s she should so t that the their them there these they this to us was we "
+        "were what when where which who whom why will with would you your",
+    )
+)
+_stemmers = threading.local()  # A stemmer serves one thread.
+
+
+def _stem(word: str, language: str) -> str:
+    known = _stemmers.__dict__
+    stemmer = known.get(language) or known.setdefault(language, Stemmer(language, 0))
+    return fold(stemmer.stemWord(word)) or word
+
+
+def _terms(word: str, languages: tuple[str, ...]) -> Word:
+    plain = fold(word)
+    if not plain or any(map(str.isdigit, plain)):
+        return ("".join(str(unicodedata.decimal(c, c)) for c in plain),)
+    script = unicodedata.name(plain[0], "").partition(" ")[0]
+    if script == "LATIN":
+        return (_stem(plain, "english"), *(f"{code}:{_stem(word.lower(), code)}" for code in languages))
+    if script in _BY_SCRIPT:
+        return (_stem(word.lower().replace("ё", "е"), _BY_SCRIPT[script]),)
+    # A first letter may be a prefix or part of the word, and only a dictionary could tell, so both readings count.
+    if script == "ARABIC":
+        plain = plain.translate(_ARABIC_LETTERS)
+        bare = _ARABIC_ARTICLE.sub("", plain)
+        readings = [bare, bare[1:]] if bare == plain and plain[0] in "وبلفك" and len(plain) > 3 else [bare]
+        return tuple(_ARABIC_SUFFIX.sub("", reading) for reading in readings)
+    if script == "HEBREW":
+        return tuple(plain[cut:] for cut in range(max(1, len(plain) - 1)) if _HEBREW_PREFIX.fullmatch(plain[:cut]))
+    return (plain,)
+
+
+def identifiers(text: str) -> set[str]:
+    """Names such as PPR-9087, however they are spelled."""
+    return {
+        fold(a + b)
+        for a, b in regex.findall(r"(?<![A-Za-z\d])([A-Za-z][A-Za-z\d]*[A-Za-z])[-‐‑–_]?(\d{2,})(?![A-Za-z\d])", text)
+    }
+
+
+def _unspaced(run: str) -> Iterator[Word]:
+    letters = regex.findall(r"\X", run)
+    yield from ((first + second,) for first, second in pairwise(letters))
+    yield from ((letter,) for letter in letters if len(letters) == 1 or regex.match(r"\p{Han}", letter))
+
+
+def _compound(text: str, languages: tuple[str, ...]) -> Iterator[Word]:
+    pieces = regex.split(r"[-_.@‐‑–]", text.replace(",", ""))
+    whole = {fold("-".join(pieces))} if len(pieces) > 1 and regex.search(r"[\d_.@]", text) else set()
+    names = identifiers(text)
+    yield from ((term,) for term in sorted(names | {w for w in whole if w.replace("-", "") not in names}))
+    for piece in pieces:
+        inner = regex.split(r"(?<=\p{Ll}{2})(?=\p{Lu}\p{Ll})|(?<=^\p{L}{2,})(?=\d{2,}$)", piece, flags=regex.V1)
+        for word in [piece] if len(inner) == 1 else inner if fold(piece) in names else [piece, *inner]:
+            yield _terms(word, languages)
+
+
+def _words(token: str, languages: tuple[str, ...]) -> list[Word]:
+    words: list[Word] = []
+    for match in _TOKEN.finditer(unicodedata.normalize("NFKC", token).replace("ํา", "ำ")):
+        words += _unspaced(match[0]) if match["unspaced"] else _compound(match[0][: 4 * _LONGEST], languages)
+    return [tuple(term[:_LONGEST] for term in word) for word in words if word[0]]
+
+
+@lru_cache(1 << 17)
+def _joined(token: str, languages: tuple[str, ...]) -> str:
+    return " ".join(term for word in _words(token, languages) for term in word)
+
+
+def text_terms(text: str, language: str) -> str:
+    """The terms of a text, with spaces between them."""
+    languages = (language,) if language in LATIN else ()
+    return " ".join([_joined(token, languages) for token in text.split()])
+
+
+def chunk_terms(chunk: Chunk) -> str:
+    return text_terms(chunk.content, chunk.language)
+
+
+def query_words(query: str) -> list[Word]:
+    tokens = query.split()
+    telling = [
+        token for token in tokens if token.lower().strip("?.,!") not in _STOP or (token.isupper() and len(token) > 1)
+    ]
+    words = [word for token in telling or tokens for word in _words(regex.sub(r"['’]s\b", "", token), LATIN)]
+    return list(dict.fromkeys(words))

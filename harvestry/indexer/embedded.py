@@ -1,0 +1,72 @@
+"""The index of one machine: a folder with words and vectors."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from harvestry.access import Filter
+from harvestry.errors import describe
+from harvestry.indexer import Damaged, Ranking, Vector
+from harvestry.indexer.vectors import VectorIndex
+from harvestry.indexer.words import WordIndex
+from harvestry.records import Chunk
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, ValueError, IndexError) as error:
+        raise Damaged(describe(error)) from error
+
+
+class EmbeddedIndex:
+    def __init__(self, folder: Path, *, create: bool = False) -> None:
+        self._folder, self._seen = folder, [b"", b""]
+        if create:
+            folder.mkdir(parents=True)
+            WordIndex(folder / "words", create=True)
+            VectorIndex(folder / "vectors", create=True)
+        with _reading():
+            self._words = WordIndex(folder / "words", create=False)
+        self._refresh()
+
+    def write(self, chunks: Sequence[Chunk], vectors: Mapping[str, Vector], gone: Collection[str]) -> None:
+        self._refresh()
+        self._vectors.write(chunks, vectors, gone)
+        self._words.write(chunks, gone)
+
+    def vectors(self, keys: Sequence[str]) -> dict[str, Vector]:
+        self._refresh()
+        return self._vectors.vectors(keys)
+
+    def by_words(self, words: Sequence[Sequence[str]], filter_: Filter, limit: int) -> Ranking:
+        self._refresh()
+        with _reading():
+            return self._words.search(words, filter_, limit)
+
+    def by_vector(self, vector: Vector, filter_: Filter, limit: int) -> Ranking:
+        self._refresh()
+        with _reading():
+            return self._vectors.search(vector, filter_, limit)
+
+    def ids(self) -> tuple[set[str], set[str]]:
+        self._refresh()
+        with _reading():
+            return self._words.ids(), self._vectors.ids()
+
+    def verify(self) -> None:
+        self._refresh()
+        self._vectors.verify()
+
+    def close(self) -> None:
+        self._words.close()
+
+    def _refresh(self) -> None:
+        """See what any process has written since."""
+        with _reading():
+            now = [(self._folder / file).read_bytes() for file in ("words/meta.json", "vectors/manifest.json")]
+            if now != self._seen:
+                self._words.reload()
+                self._vectors = VectorIndex(self._folder / "vectors")
+                self._seen = now

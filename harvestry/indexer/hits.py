@@ -1,0 +1,123 @@
+"""Turns ranked chunks into cited passages: copies are collapsed, neighbours joined, and each gets its link."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from harvestry.access import Filter
+from harvestry.indexer.analysis import Word, text_terms
+from harvestry.records import Chunk, Kind, Mark
+
+_LONGEST = 1500  # Characters up to which chunks are joined. A longer hit hides what matched.
+_LINK = re.compile(r"https?://[^\s<>\"]*[^\s<>\".,;:!?)\]']")
+_TICKET = re.compile(r"\b(?!(?:UTF|ISO|SHA|RFC|AES|COVID|GPT|TLS)-)[A-Z][A-Z\d]{1,9}-\d{1,7}\b(?![-.]\w)")
+
+
+class Hit(Struct, frozen=True):
+    """A contiguous passage, and where it comes from."""
+
+    text: str
+    title: str
+    uri: str
+    source: str
+    authors: list[str]
+    time: datetime | None
+    score: float
+    reviewed: bool
+    language: str
+    kind: Kind
+
+    @property
+    def links(self) -> list[str]:
+        return list(dict.fromkeys(_LINK.findall(self.text)))
+
+    @property
+    def tickets(self) -> list[str]:
+        return list(dict.fromkeys(_TICKET.findall(self.text)))
+
+
+def _lines(chunk: Chunk) -> set[str]:
+    return {" ".join(words) for line in chunk.text.split("\n") if (words := line.split())}
+
+
+def without_copies(ranked: Iterable[tuple[Chunk, float]]) -> list[tuple[Chunk, float]]:
+    """Of chunks with one identity, one that says nothing beyond another goes. The fuller takes the better rank."""
+    kept: list[tuple[Chunk, float]] = []
+    places: dict[str, list[int]] = {}
+    for chunk, score in ranked:
+        same = places.setdefault(chunk.identity, [])
+        others = [place for place in same if kept[place][0].run != chunk.run]
+        lines = _lines(chunk) if others else set()
+        if others and lines <= {line for place in others for line in _lines(kept[place][0])}:
+            continue
+        poorer = next((place for place in others if _lines(kept[place][0]) <= lines), None)
+        if poorer is None:
+            same.append(len(kept))
+            kept.append((chunk, score))
+        else:
+            kept[poorer] = (chunk, kept[poorer][1])
+    return kept
+
+
+def _slice(chunk: Chunk, start: int, end: int) -> Chunk:
+    skip = start - chunk.start
+    first = max(number for number, mark in enumerate(chunk.marks) if mark.offset <= skip)
+    marks = [replace(m, offset=max(0, m.offset - skip)) for m in chunk.marks[first:] if m.offset < end - chunk.start]
+    return replace(chunk, start=start, text=chunk.text[skip : end - chunk.start], marks=marks)
+
+
+def merged(ranked: Iterable[tuple[Chunk, float]]) -> list[tuple[list[Chunk], float]]:
+    """Chunks that touch become one hit, with its best first. No text is shown twice."""
+    hits: list[tuple[list[Chunk], float]] = []
+    runs: dict[str, list[list[Chunk]]] = {}
+    for chunk, score in ranked:
+        groups, start, end = runs.setdefault(chunk.run, []), chunk.start, chunk.end
+        for shown in sorted((piece for group in groups for piece in group), key=lambda piece: piece.start):
+            if shown.start <= start:
+                start = max(start, shown.end)
+            else:
+                end = min(end, shown.start)
+        if not chunk.text[start - chunk.start : end - chunk.start].strip():
+            continue
+        piece = _slice(chunk, start, end)
+        for group in groups:
+            touches = any(other.end == start or other.start == end for other in group)
+            if touches and sum(len(other.text) for other in group) + end - start <= _LONGEST:
+                group.append(piece)
+                break
+        else:
+            groups.append([piece])
+            hits.append((groups[-1], score))
+    return hits
+
+
+def _parts(chunk: Chunk) -> Iterator[tuple[Mark, str]]:
+    ends = [*(mark.offset for mark in chunk.marks[1:]), len(chunk.text)]
+    return ((mark, chunk.text[mark.offset : end]) for mark, end in zip(chunk.marks, ends, strict=True))
+
+
+def cite(pieces: Sequence[Chunk], score: float, source: str, words: Sequence[Word], filter_: Filter) -> Hit:
+    """The link and the time are those of the part that has most of the query's words."""
+    best, ordered = pieces[0], sorted(pieces, key=lambda piece: piece.start)
+    parts = [part for piece in pieces for part in _parts(piece)]
+
+    def merit(part: tuple[Mark, str]) -> tuple[bool, int]:
+        terms = set(text_terms(part[1], best.language).split())
+        return filter_.selects(part[0]), sum(not terms.isdisjoint(word) for word in words)
+
+    mark = (max(parts, key=merit) if len(parts) > 1 else parts[0])[0]
+    return Hit(
+        text="".join(piece.text for piece in ordered).strip(),
+        title=best.title,
+        uri=mark.link,
+        source=source,
+        authors=list(dict.fromkeys(m.author for piece in ordered for m in piece.marks if m.author)),
+        time=None if mark.time is None else datetime.fromtimestamp(mark.time, UTC),
+        score=round(score, 4),
+        reviewed=False,
+        language=best.language,
+        kind=best.kind,
+    )

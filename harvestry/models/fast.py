@@ -1,0 +1,100 @@
+"""The default runtime: int8 on ONNX Runtime, one text at a time on each core."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import msgspec
+import numpy as np
+import onnxruntime
+from filelock import FileLock
+from numpy.typing import NDArray
+from tokenizers import Encoding, Tokenizer
+
+from harvestry.records import digest
+from harvestry.settings import Settings
+
+_FORMAT = 1  # Of the converted files. Raise it when the graph changes.
+
+
+class _Properties(msgspec.Struct):
+    weights: str
+    length: int
+    has_types: bool
+    query_prompt: str
+    document_prompt: str
+
+
+def _converted(name: str, cache: Path, cross: bool) -> Path:
+    files = sorted(Path(name).glob("*.*")) if Path(name).is_dir() else []
+    stamps = [(file.name, file.stat().st_size, file.stat().st_ctime_ns) for file in files]
+    folder = cache / "models" / digest(_FORMAT, name, cross, stamps)
+    if not folder.exists():
+        from harvestry.models.convert import convert
+
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")), TemporaryDirectory(dir=folder.parent) as scratch:
+            if not folder.exists():
+                (target := Path(scratch, "model")).mkdir()
+                (target / "properties.json").write_bytes(msgspec.json.encode(convert(name, cross, target)))
+                target.rename(folder)
+    return folder
+
+
+def plain(tokenizer: Tokenizer) -> Tokenizer:
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    tokenizer.encode_special_tokens = True  # A "[SEP]" in a document is text.
+    return tokenizer
+
+
+class FastModel:
+    def __init__(self, name: str, settings: Settings, cross: bool) -> None:
+        folder = _converted(name, Path(settings.cache).expanduser(), cross)
+        self._about = msgspec.json.decode((folder / "properties.json").read_bytes(), type=_Properties)
+        self.weights = self._about.weights
+        self.tokenizer = plain(Tokenizer.from_file(str(folder / "tokenizer.json")))
+        self.max_tokens = self._about.length - len(self.tokenizer.encode(self._about.document_prompt))
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        # The graph is already fused, and the optimiser would swap in a slower kernel for the normalisation.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_mem_pattern = False
+        self._session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
+        self._pool = ThreadPoolExecutor(settings.cores)
+
+    def embed(self, texts: Sequence[str], *, query: bool = False) -> NDArray[np.float32]:
+        prompt = self._about.query_prompt if query else self._about.document_prompt
+        vectors = self._run(
+            [(text, None) for text in self._encode([prompt + text for text in texts], self._room(False))]
+        )
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+        return vectors
+
+    def score(self, query: str, texts: Sequence[str]) -> NDArray[np.float32]:
+        (question,) = self._encode([query], min(64, self._room(True) // 2))
+        return self._run([(question, text) for text in self._encode(texts, self._room(True) - len(question))])[:, 0]
+
+    def _room(self, pair: bool) -> int:
+        return int(self._about.length - self.tokenizer.num_special_tokens_to_add(pair))
+
+    def _encode(self, texts: Sequence[str], limit: int) -> list[Encoding]:
+        encodings: list[Encoding] = self.tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
+        for encoding in encodings:
+            encoding.truncate(limit)
+        return encodings
+
+    def _run(self, inputs: list[tuple[Encoding, Encoding | None]]) -> NDArray[np.float32]:
+        def one(pair: tuple[Encoding, Encoding | None]) -> NDArray[np.float32]:
+            encoding = self.tokenizer.post_process(*pair)
+            ids, types = np.array([encoding.ids], np.int32), np.array([encoding.type_ids], np.int32)
+            output: NDArray[np.float32] = self._session.run(None, {"ids": ids, "types": types * self._about.has_types})[
+                0
+            ]
+            return output
+
+        # Longest first, so that the cores finish together.
+        order = sorted(range(len(inputs)), key=lambda i: -sum(len(text or ()) for text in inputs[i]))
+        return np.concatenate(list(self._pool.map(one, [inputs[i] for i in order])))[np.argsort(order)]

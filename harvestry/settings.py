@@ -1,0 +1,44 @@
+"""Settings: `harvestry.toml` in the home, overridden by `HARVESTRY_*` variables."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import platformdirs
+
+from harvestry.errors import HarvestryError
+
+Positive = Annotated[int, msgspec.Meta(gt=0)]
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    model: str = "auto"
+    reranker: str = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    runtime: Literal["auto", "onnx", "torch"] = "auto"
+    cache: str = platformdirs.user_cache_dir("harvestry")
+    threads: Annotated[int, msgspec.Meta(ge=0)] = 0
+    parse_seconds: Positive = 120
+    parse_memory_mb: Positive = 2048
+    max_file_mb: Positive = 256
+    max_text_mb: Positive = 32
+
+    @property
+    def cores(self) -> int:
+        usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return self.threads or usable or 1
+
+
+def default_home() -> Path:
+    return Path(os.environ.get("HARVESTRY_HOME") or platformdirs.user_data_dir("harvestry")).expanduser()
+
+
+def load_settings(home: Path, overrides: dict[str, Any]) -> Settings:
+    file = home / "harvestry.toml"
+    variables = {name: os.environ.get(f"HARVESTRY_{name.upper()}") for name in Settings.__struct_fields__}
+    try:
+        values = tomllib.loads(file.read_text("utf-8-sig")) if file.exists() else {}
+        return msgspec.convert(values | {k: v for k, v in variables.items() if v} | overrides, Settings, strict=False)
+    except ValueError as error:
+        raise HarvestryError(f"bad setting: {error}; correct it in {file} or its HARVESTRY_* variable") from error

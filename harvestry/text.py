@@ -1,0 +1,44 @@
+"""Small operations on text that several stages share."""
+
+import re
+import unicodedata
+
+import pycld2
+
+# Terminal colour codes, controls, lone surrogates, soft hyphens, and the overrides that reverse what is displayed.
+_UNPRINTABLE = re.compile(
+    r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f\xad\u200b\u202a-\u202e\u2066-\u2069\ud800-\udfff"
+    r"\ufdd0-\ufdef\ufeff\ufffe\uffff]"
+)
+_LINE_END = re.compile(r"\r\n?|[\x0b\x0c\x85\u2028\u2029]")
+# Accents of Latin, Greek and Cyrillic, Hebrew points, Arabic vowels and stretching. Other scripts' marks are letters.
+_ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u0610-\u061a\u0640\u064b-\u065f\u0670]")
+_PLAIN = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe", "’": "'", "־": "-"})
+_RENAMED = {"iw": "he", "un": "", "xx": ""}
+
+
+def clean(text: str) -> str:
+    """Text that is safe to store and to print, with one kind of line end."""
+    return unicodedata.normalize("NFC", _UNPRINTABLE.sub("", _LINE_END.sub("\n", text)).replace("\xa0", " "))
+
+
+def one_line(text: str) -> str:
+    return " ".join(clean(text).split())
+
+
+def fold(text: str) -> str:
+    """Without case, accents and variants of width."""
+    if text.isascii():
+        return text.lower()
+    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
+    return unicodedata.normalize("NFC", bare).translate(_PLAIN)
+
+
+def language(text: str) -> str:
+    """An ISO 639 code, or "" where the text is too short to tell."""
+    try:
+        reliable, _, found = pycld2.detect(text[:4000], isPlainText=True)
+    except pycld2.error:  # It refuses some code points that Unicode leaves unassigned.
+        return ""
+    code: str = found[0][1].split("-")[0]
+    return _RENAMED.get(code, code) if reliable else ""

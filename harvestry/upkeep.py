@@ -1,0 +1,96 @@
+"""Operations on the whole index: remove a source, rebuild, audit."""
+
+from contextlib import closing
+
+from msgspec import Struct
+
+from harvestry import models
+from harvestry.backends import Backends
+from harvestry.indexer import Damaged
+from harvestry.progress import Progress
+from harvestry.state import catalog, ledger, sources
+from harvestry.state.database import get_meta, set_meta
+from harvestry.status import wanted_model
+from harvestry.sync import sweep, sync
+from harvestry.workers.loop import Worker
+from harvestry.workers.rebuild import rebuild
+
+
+class Audit(Struct):
+    """What an audit found, before any repair."""
+
+    damage: str = ""  # Why the index cannot be used at all.
+    missing: int = 0  # Chunks that the index lacks.
+    stale: int = 0  # Chunks that the index should not have.
+    lost: int = 0  # Items that are neither indexed nor known as a problem.
+    pending: int = 0
+
+    @property
+    def clean(self) -> bool:
+        return self == Audit()
+
+
+def remove(backends: Backends, source: str, progress: Progress) -> None:
+    with backends.source_lock(source), backends.writer_lock(), backends.database.write() as db:
+        sources.erase(db, source)
+        set_meta(db, "purge", "due")
+    finish_removal(backends, progress)
+
+
+def finish_removal(backends: Backends, progress: Progress) -> None:
+    """Deleted text lingers in the files of the index and the state until they are written anew."""
+    with backends.database.read() as db:
+        if not get_meta(db, "purge"):
+            return
+    with backends.writer_lock():
+        sweep(backends)
+        with backends.database.write() as db:
+            generation, is_empty = catalog.live(db), not catalog.thread_ids(db)
+            if is_empty:
+                catalog.switch(db, None)
+        if generation and not is_empty:
+            rebuild(backends, generation.model, progress)
+        else:
+            backends.drop_indexes(keep=None)
+        backends.database.scrub()
+        with backends.database.write() as db:
+            set_meta(db, "purge", None)
+
+
+def reindex(backends: Backends, model: str | None, progress: Progress) -> None:
+    with backends.writer_lock():
+        backends.forget_models()  # A folder may hold other weights by now.
+        with backends.database.read() as db:
+            name = models.resolve(model) if model else wanted_model(db, backends.settings)
+        if name:
+            rebuild(backends, name, progress)
+
+
+def audit(backends: Backends, repair: bool, progress: Progress) -> Audit:
+    with backends.writer_lock():
+        with backends.database.read() as db:
+            generation, lost, pending = catalog.live(db), catalog.unaccounted(db), ledger.pending_by_source(db)
+            expected = catalog.chunk_ids(db, generation) if generation else set()
+            found = Audit("chunks are missing from the state" * bool(catalog.without_chunks(db)))
+        found.lost, found.pending = len(lost), sum(pending.values())
+        by_words = by_vector = expected
+        try:
+            if generation:
+                backends.index(generation).verify()
+                by_words, by_vector = backends.index(generation).ids()
+        except Damaged as error:
+            found.damage = str(error)
+        missing, stale = expected - (by_words & by_vector), (by_words | by_vector) - expected
+        found.missing, found.stale = len(missing), len(stale)
+        if not repair:
+            return found
+        if generation and found.damage:
+            rebuild(backends, generation.model, progress)
+        with backends.database.write() as db:
+            catalog.post(db, set() if found.damage else missing | stale)
+            unsettled = ledger.reopen(db, lost) | pending.keys()
+        with closing(Worker(backends, progress)) as worker:
+            worker.drain()
+    for source in sorted(unsettled):
+        sync(backends, source, progress)
+    return found

@@ -1,0 +1,183 @@
+"""Reads one mail, as MIME or as Outlook saves it.
+
+The standard library's modern policy raises on headers that real mail has, so its tolerant one is used, and the
+headers are decoded here.
+"""
+
+import binascii
+import email.utils
+import mimetypes
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from email.errors import HeaderParseError
+from email.header import decode_header
+from email.message import Message
+from email.parser import BytesParser
+from typing import Any
+
+import webencodings
+
+from harvestry.access import seconds
+from harvestry.archives import OUTLOOK_MAGIC
+from harvestry.workers.readers import decode, html_text
+
+_ENCODED_WORDS = re.compile(r"=\?[^?\s]+\?[bqBQ]\?[^?]*\?=(?:\s*=\?[^?\s]+\?[bqBQ]\?[^?]*\?=)*")
+# Newer releases of Python drop a whole list of addresses for one flaw in it.
+_LENIENT: dict[str, Any] = {"strict": False} if getattr(email.utils, "supports_strict_parsing", False) else {}
+_SIGNATURES = {"application/pgp-signature", "application/pkcs7-signature", "application/x-pkcs7-signature"}
+
+
+@dataclass
+class Letter:
+    subject: str = ""
+    senders: list[tuple[str, str]] = field(default_factory=list)  # (name, address)
+    recipients: list[str] = field(default_factory=list)  # Bcc too. They give rights, and are never shown.
+    time: int | None = None
+    message_id: str = ""
+    references: list[str] = field(default_factory=list)
+    labels: set[str] = field(default_factory=set)
+    body: str = ""
+    attachments: list[tuple[str, bytes]] = field(default_factory=list)
+    gaps: list[tuple[str, str]] = field(default_factory=list)  # (name, reason)
+
+
+def read_letter(data: bytes) -> Letter:
+    if data.startswith(OUTLOOK_MAGIC):
+        return _from_outlook(data)
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        data = decode(data).encode()
+    message = BytesParser().parsebytes(data.removeprefix(b"\xef\xbb\xbf").lstrip())
+    letter = _from_headers(message)
+    letter.body = "\n\n".join(_walk(message, letter))
+    return letter
+
+
+def _text(data: bytes, charset: str | None) -> str:
+    """By the labels as browsers read them: "gb2312" means GBK, and "latin1" Windows' code page."""
+    encoding = webencodings.lookup(charset or "") if charset not in ("us-ascii", "ascii") else None
+    if encoding:
+        with suppress(UnicodeError):
+            return str(encoding.codec_info.decode(data)[0])
+    return decode(data)
+
+
+def _raw(message: Message, *names: str) -> list[str]:
+    values = (str(value) for name, value in message.raw_items() if name.lower() in names)
+    return [" ".join(decode(value.encode(errors="surrogateescape")).split()) for value in values]
+
+
+def _words(value: str) -> str:
+    def decoded(match: re.Match[str]) -> str:
+        try:
+            return "".join(_text(w, charset) if isinstance(w, bytes) else w for w, charset in decode_header(match[0]))
+        except (HeaderParseError, UnicodeError):
+            return match[0]
+
+    return _ENCODED_WORDS.sub(decoded, value)
+
+
+def _people(message: Message, *names: str) -> list[tuple[str, str]]:
+    # Names are decoded after the split, so that no comma or address inside one counts.
+    pairs = email.utils.getaddresses([value.replace(";", ",") for value in _raw(message, *names)], **_LENIENT)
+    return [(_words(name), address) for name, address in pairs if name or address]
+
+
+def _ids(message: Message, *names: str) -> list[str]:
+    found = (id_ for value in _raw(message, *names) for id_ in re.findall(r"<([^<>]+)>|^(\S+@\S+)$", value))
+    return ["".join("".join(id_).split()) for id_ in found]
+
+
+def _from_headers(message: Message) -> Letter:
+    letter = Letter(
+        subject=_words("".join(_raw(message, "subject")[:1])),
+        senders=_people(message, "from"),
+        recipients=[address for _, address in _people(message, "to", "cc", "bcc")],
+        message_id="".join(_ids(message, "message-id")[:1]),
+        references=_ids(message, "references", "in-reply-to"),
+        labels={
+            label.strip().lower() for value in _raw(message, "x-gmail-labels") for label in _words(value).split(",")
+        },
+    )
+    if _raw(message, "x-unsent") == ["1"]:
+        letter.labels.add("draft")
+    with suppress(ValueError, OverflowError, IndexError):
+        time = email.utils.parsedate_to_datetime(_raw(message, "date")[0])
+        letter.time = seconds(time) if 1970 <= time.year < 9999 else None
+    return letter
+
+
+def _file_name(part: Message) -> str:
+    # 8-bit names reach `get_filename` mangled, so it is given the headers as text.
+    headers = Message()
+    for name in ("content-disposition", "content-type"):
+        headers[name] = "".join(_raw(part, name)[:1])
+    return _words(headers.get_filename() or "")
+
+
+def _content(part: Message) -> bytes:
+    if part.get_content_maintype() == "message":
+        inner = part.get_payload()
+        data = b"".join(m.as_bytes() for m in inner if isinstance(m, Message)) if part.is_multipart() else b""
+        with suppress(binascii.Error):  # Against the standard, some programs encode a forwarded mail.
+            return binascii.a2b_base64(data) if _raw(part, "content-transfer-encoding") == ["base64"] else data
+    content = part.get_payload(decode=True)
+    return content if isinstance(content, bytes) else b""
+
+
+def _walk(part: Message, letter: Letter) -> Iterator[str]:
+    """Yields the body's pieces, and puts the attachments in the letter."""
+    kind = part.get_content_type()
+    if kind.startswith("multipart/") and part.is_multipart():
+        children = [child for child in part.get_payload() if isinstance(child, Message)]
+        texts = ["\n\n".join(_walk(child, letter)) for child in children]
+        if kind == "multipart/alternative" and texts:
+            # Plain text comes first and keeps its quote marks, but may only say "view this mail as HTML".
+            texts = [next(text for text in texts if 3 * len(text.strip()) >= max(len(t.strip()) for t in texts))]
+        yield from filter(str.strip, texts)
+        return
+    name, data = _file_name(part), _content(part)
+    is_attached = bool(name) or part.get_content_disposition() == "attachment"
+    if not is_attached and (kind in ("text/plain", "text/html") or kind.startswith("multipart/")):
+        text = _text(data, part.get_content_charset())
+        yield html_text(text) if kind == "text/html" else text
+    elif kind not in _SIGNATURES and not (
+        kind.startswith("image/")
+        and part["content-id"]
+        and kind != "image/tiff"
+        and part.get_content_disposition() != "attachment"
+    ):
+        if kind == "text/plain" and part.get_content_charset():
+            data = _text(data, part.get_content_charset()).encode()
+        suffix = ".eml" if kind == "message/rfc822" else mimetypes.guess_extension(kind) or ""
+        keeps_name = "." in name and (suffix != ".eml" or name.lower().endswith(suffix))
+        letter.attachments.append((name if keeps_name else (name or "attachment") + suffix.replace(".bin", ""), data))
+
+
+def _from_outlook(data: bytes) -> Letter:
+    from oxmsg import Message as OutlookMessage
+
+    message = OutlookMessage.load(data)
+    letter = _from_headers(BytesParser().parsebytes((message.properties.str_prop_value(0x007D) or "").encode()))
+    # A mail that was never received has no Internet headers, only MAPI's properties.
+    text = message.properties.str_prop_value
+    letter.subject = message.subject or letter.subject
+    letter.senders = letter.senders or [(text(0x0C1A) or "", text(0x5D01) or text(0x0C1F) or "")]
+    letter.recipients += [recipient.email_address for recipient in message.recipients]
+    letter.message_id = letter.message_id or (text(0x1035) or "").strip("<>")
+    letter.references = letter.references or re.findall(r"<([^<>]+)>", f"{text(0x1039)} {text(0x1042)}")
+    if sent := message.sent_date:
+        letter.time = letter.time or seconds(sent)
+    if (message.properties.int_prop_value(0x0E07) or 0) & 8:
+        letter.labels.add("draft")
+    letter.body = message.body or html_text(message.html_body or "")
+    if not letter.body.strip() and message.properties.binary_prop_value(0x1009):
+        letter.gaps.append(("", "its body is only in compressed RTF; save the mail as .eml"))
+    for attachment in message.attachments:
+        name = attachment.file_name or "attachment"
+        if attachment.attached_by_value:
+            letter.attachments.append((name, attachment.file_bytes or b""))
+        else:
+            letter.gaps.append((name, "it is an embedded Outlook item; save it as a file of its own"))
+    return letter

@@ -1,0 +1,153 @@
+"""Turns a payload into clean, masked entries. This runs inside the sandbox."""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from harvestry import access, archives
+from harvestry.errors import Skip, describe
+from harvestry.payloads import RawChat, RawFile, RawMail
+from harvestry.records import Part, Passage, Problem, digest
+from harvestry.text import clean, one_line
+from harvestry.uris import fragment, within
+from harvestry.workers import readers
+from harvestry.workers.entries import FileEntry, MailEntry, Parsed
+from harvestry.workers.mask import mask
+from harvestry.workers.mime import Letter, read_letter
+from harvestry.workers.slack import parse_chat
+
+_MOST_REFERENCES = 200
+
+
+def parse(payload: RawFile | RawMail | RawChat, max_file: int, max_text: int) -> Parsed:
+    parser = _Parser(max_file, archives.ZipBudget(len(payload.data)))
+    with parser.guard(""):
+        if isinstance(payload, RawChat):
+            parser.parsed = parse_chat(payload)
+        elif isinstance(payload, RawMail):
+            parser.mail(payload)
+        else:
+            parser.file(
+                payload.name, payload.data, _Context(payload.uri, payload.audience, Part("", time=payload.time))
+            )
+    parsed = parser.parsed
+    if sum(len(part.text) for entry in parsed.entries for part in entry.passage.parts) > max_text:
+        reason = f"its text is over {max_text >> 20} MB; raise the setting `max_text_mb`, then run `harvestry retry`"
+        return Parsed([], [Problem("", "skipped", reason)])
+    for entry in parsed.entries:
+        _make_safe(entry.passage)
+    return Parsed(parsed.entries, [Problem(_label(p.name), p.status, _label(p.reason)) for p in parsed.problems])
+
+
+def _label(text: str) -> str:
+    return mask(one_line(text))[:500] if text else ""
+
+
+def _make_safe(passage: Passage) -> None:
+    """Every text that is stored passes through here."""
+    passage.title = _label(passage.title)
+    for part in passage.parts:
+        part.text, part.heading = mask(clean(part.text)).strip(), _label(part.heading)
+        part.author, part.address = _label(part.author), _label(part.address)
+        uri, _, place = part.link.partition("#")
+        part.link = within(uri, place and mask(clean(place)))
+
+
+@dataclass(frozen=True)
+class _Context:
+    """What a file takes from its container. Its own content grants no rights, whatever it looks like."""
+
+    uri: str
+    audience: list[str]
+    origin: Part  # Its author and time.
+    path: str = ""
+    depth: int = 0
+
+    def inside(self, name: str, key: str) -> "_Context":
+        path = f"{self.path}/{name}".lstrip("/")
+        return replace(self, uri=within(self.uri, fragment(key, _label(name))), path=path, depth=self.depth + 1)
+
+
+class _Parser:
+    def __init__(self, max_file: int, budget: archives.ZipBudget) -> None:
+        self.parsed = Parsed()
+        self._max_file, self._budget = max_file, budget
+
+    @contextmanager
+    def guard(self, path: str) -> Iterator[None]:
+        """A bad attachment costs only itself."""
+        try:
+            yield
+        except Skip as skip:
+            self.parsed.problems.append(Problem(path, "skipped", str(skip)))
+        except Exception as error:  # Parsers raise whatever they like.
+            self.parsed.problems.append(Problem(path, "failed", describe(error)))
+
+    def mail(self, raw: RawMail) -> None:
+        letter = read_letter(raw.data)
+        if junk := letter.labels & {"spam", "trash"}:
+            raise Skip(f"Gmail has it in {min(junk).title()}")
+        sent = not raw.draft and not letter.labels & {"draft", "drafts"}
+        addresses = [address for _, address in letter.senders] + (letter.recipients if sent else [])
+        people = {access.person(clean(address)) for address in addresses if re.fullmatch(r"\S+@\S+", address)}
+        passage = self._letter(letter, _Context(raw.uri, sorted({*raw.audience, *people}), Part("")))
+        references = [digest(id_) for id_ in letter.references[:1] + letter.references[1:][-_MOST_REFERENCES:]]
+        self.parsed.entries.append(MailEntry(passage, letter.message_id and digest(letter.message_id), references))
+
+    def _letter(self, letter: Letter, context: _Context) -> Passage:
+        text = clean(letter.body).strip() or one_line(letter.subject) or ", ".join(n for n, _ in letter.attachments)
+        if not text:
+            raise Skip("the mail has no subject and no text")
+        name, address = letter.senders[0] if letter.senders else ("", "")
+        part = Part(text, context.uri, author=name or address, address=address.lower(), time=letter.time)
+        self.parsed.problems += [Problem(f"{context.path}/{n}".strip("/"), "skipped", why) for n, why in letter.gaps]
+        for name, data in letter.attachments:
+            self._inner(name, data, replace(context, origin=part).inside(name, "attachment"))
+        identity = digest(letter.message_id or letter.time, part.address, text.split())
+        return Passage(letter.subject or "(no subject)", context.audience, identity, [part])
+
+    def _inner(self, name: str, data: bytes, context: _Context) -> None:
+        with self.guard(context.path):
+            if context.depth > 2 * archives.MAX_DEPTH:
+                raise Skip(f"it is nested more than {2 * archives.MAX_DEPTH} deep; save it as a file of its own")
+            self.file(name, data, context)
+
+    def file(self, name: str, data: bytes, context: _Context) -> None:
+        suffix = name.rpartition(".")[2].lower()
+        if suffix == "zip":
+            self._archive(data, context)
+        elif suffix == "mbox":
+            for number, message in enumerate(archives.split_mbox(io.BytesIO(data), self._max_file), 1):
+                self._inner("mail.eml", message, context.inside(str(number), "mail"))
+        elif suffix == "eml" or (suffix == "msg" and data.startswith(archives.OUTLOOK_MAGIC)):
+            self.parsed.entries.append(FileEntry(self._letter(read_letter(data), context)))
+        else:
+            self._document(name, data, context)
+
+    def _archive(self, data: bytes, context: _Context) -> None:
+        archive = self._budget.open(io.BytesIO(data), context.uri.count("member="))
+        for member in archive.infolist():
+            if not member.is_dir() and (steps := archives.member_path(member)):
+                inside = context.inside("/".join(steps), "member")
+                with self.guard(inside.path):
+                    if reason := next(filter(None, map(archives.unwanted, steps)), None):
+                        raise Skip(reason)
+                    if archives.is_encrypted(member):
+                        raise Skip(archives.ENCRYPTED)
+                    archives.check_size(member.file_size, self._max_file)
+                    self._inner(steps[-1], archive.read(member), inside)
+
+    def _document(self, name: str, data: bytes, context: _Context) -> None:
+        content, origin = readers.read(name, data), context.origin
+        parts = [part for part in content.parts if clean(part.text).strip()]
+        if not parts:
+            raise Skip("it holds no text")
+        for part in parts:
+            part.link, part.time = within(context.uri, part.link), origin.time
+            if not part.author:
+                part.author, part.address = origin.author, origin.address
+        passage = Passage(content.title or name, context.audience, digest(name, data), parts)
+        self.parsed.entries.append(FileEntry(passage))
+        self.parsed.problems += [Problem(context.path, "skipped", gap) for gap in content.gaps]

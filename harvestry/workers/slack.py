@@ -1,0 +1,111 @@
+"""Slack's messages as entries, and entries as threads and bursts."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from harvestry import access
+from harvestry.errors import Skip, describe
+from harvestry.payloads import RawChat
+from harvestry.records import Document, Part, Passage, Problem, digest
+from harvestry.workers.entries import ChatEntry, Parsed
+from harvestry.workers.mrkdwn import Json, render
+
+_PAUSE_SECONDS = 3600  # A longer silence ends a burst.
+_NOTICES = re.compile(r"(channel|group)_(join|leave|archive|unarchive)|bot_(add|remove)|(un)?pinned_item")
+
+
+def parse_chat(chat: RawChat) -> Parsed:
+    try:
+        messages = json.loads(chat.data, strict=False)
+    except ValueError as error:
+        raise ValueError(f"it is not valid JSON ({error}); export it again") from error
+    if not isinstance(messages, list):
+        raise ValueError("it is no list of Slack messages")
+    parsed = Parsed()
+    for number, message in enumerate(messages, 1):
+        try:
+            parsed.entries += filter(None, [_entry(message, chat)])
+        except (AttributeError, TypeError, ValueError) as error:
+            parsed.problems.append(Problem(f"message {number}", "failed", f"it is malformed: {describe(error)}"))
+    if not parsed.entries and not parsed.problems:
+        raise Skip("it holds no text, or only notices such as who joined")
+    return parsed
+
+
+def _ts(value: object) -> str:
+    if not re.fullmatch(r"\d{1,11}(\.\d+)?", str(value)):
+        raise ValueError("it has no valid ts")
+    seconds, _, micros = str(value).partition(".")
+    return f"{seconds:0>10}.{micros:0<6}"
+
+
+def _entry(message: Json, chat: RawChat) -> ChatEntry | None:
+    subtype = message.get("subtype") or ""
+    if _NOTICES.fullmatch(subtype):
+        return None
+    ts = revision = _ts(message.get("ts"))
+    if subtype in ("message_changed", "message_deleted"):
+        before = message.get("original") or message.get("previous") or message.get("previous_message") or {}
+        after = message.get("message") or message
+        ts = _ts(message.get("original_ts") or message.get("deleted_ts") or before.get("ts") or after.get("ts"))
+        message = {key: before[key] for key in ("user", "thread_ts") if key in before} | after
+    elif edited := message.get("edited"):
+        revision = _ts(edited.get("ts") or ts)
+    thread = _ts(message["thread_ts"]) if message.get("thread_ts") else ""
+    gone = subtype == "message_deleted" or message.get("subtype") == "tombstone"
+    text = "" if gone else render(message, chat.names)
+    if not text and not gone and revision == ts:
+        return None
+    author, link = _author(message, chat), f"{chat.url}/p{ts.replace('.', '')}"
+    if thread not in ("", ts):
+        link += f"?thread_ts={thread}&cid={chat.channel}"
+    part = Part(text, link, author=author, address=chat.addresses.get(message.get("user", ""), ""), time=int(ts[:-7]))
+    passage = Passage(chat.title, [access.OPERATOR, chat.principal], chat.channel, [part] if text else [])
+    return ChatEntry(passage, ts, revision, thread)
+
+
+def _author(message: Json, chat: RawChat) -> str:
+    profile = message.get("user_profile") or message.get("bot_profile") or {}
+    user = message.get("user") or (message.get("comment") or {}).get("user") or ""
+    named = message.get("username") if message.get("bot_id") else None
+    names = (named, chat.names.get(user), profile.get("real_name"), profile.get("name"), message.get("username"))
+    return str(next(filter(None, names), user or message.get("bot_id") or "unknown"))
+
+
+def _current(entries: Iterable[ChatEntry]) -> list[ChatEntry]:
+    """Each message as it last read, in order."""
+    latest: dict[str, ChatEntry] = {}
+    # A deletion is final, and at one revision the message itself says more than the record of its edit.
+    for entry in sorted(entries, key=lambda e: (not e.passage.parts, e.revision, bool(e.thread))):
+        earlier = latest.get(entry.ts)
+        if earlier and earlier.passage.parts and entry.passage.parts:
+            part = replace(earlier.passage.parts[0], text=entry.passage.parts[0].text)
+            entry = replace(entry, passage=replace(entry.passage, parts=[part]), thread=entry.thread or earlier.thread)
+        latest[entry.ts] = entry
+    return [entry for _, entry in sorted(latest.items()) if entry.passage.parts]
+
+
+def chat_documents(entries: Iterable[ChatEntry]) -> Iterator[Document]:
+    messages = _current(entries)
+    # A parent that was exported before its first reply does not say that it is one.
+    parents = {message.thread for message in messages if message.thread not in ("", message.ts)}
+    groups: dict[str, list[ChatEntry]] = defaultdict(list)
+    burst: list[ChatEntry] = []
+    for message in messages:
+        if (root := message.thread or message.ts) in parents:
+            groups[root].append(message)
+            continue
+        if not burst or message.day != burst[-1].day or float(message.ts) - float(burst[-1].ts) > _PAUSE_SECONDS:
+            burst = groups[message.ts]
+        burst.append(message)
+    for root, group in groups.items():
+        parts = [message.passage.parts[0] for message in group]
+        # Far down a thread, a reply makes sense only beside the question.
+        topic = " ".join(parts[0].text.split()[:16])[:120] if root in parents and group[0].ts == root else ""
+        parts = [replace(p, text=f"{p.author}: {p.text}", heading=topic if n else "") for n, p in enumerate(parts)]
+        passage = replace(group[0].passage, identity=digest(group[0].passage.identity, group[0].day), parts=parts)
+        yield Document(digest(group[0].channel, root), [passage])
