@@ -124,8 +124,7 @@ class Filter(Struct, frozen=True):
         """A chunk passes if it has a tag of each list, and its `span` meets `since` and `until`."""
         choices: list[tuple[str, Iterable[str]]] = [("reader", self.principals)]
         choices += [(field, [value]) for field, value in (("source", self.source), ("kind", self.kind)) if value]
-        if self.author:
-            choices += [("author", [name]) for name in _names(self.author) or {""}]
+        choices += [("author", [name]) for name in self._author_names()]
         return [[_tag(field, value) for value in values] for field, values in choices]
 
     def admits(self, chunk: Chunk) -> bool:
@@ -139,7 +138,10 @@ class Filter(Struct, frozen=True):
     def selects(self, mark: Mark) -> bool:
         """Whether one part is by the author, and of the time, that were asked for."""
         return (
-            (not self.author or _names(self.author) <= _names_of(mark))
+            (not self.author or self._author_names() <= _names_of(mark))
             and (self.since is None or (mark.time is not None and mark.time >= self.since))
             and (self.until is None or (mark.time is not None and mark.time <= self.until))
         )
+
+    def _author_names(self) -> set[str]:
+        return (_names(self.author) or {self.author}) if self.author else set()

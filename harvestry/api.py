@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
@@ -37,7 +38,8 @@ def _translated(home: Path) -> Iterator[None]:
         raise HarvestryError(f"the index is damaged ({error}); `harvestry audit` builds it again") from error
     except (OSError, ValueError, DatabaseError) as error:
         cause = describe(error.orig if isinstance(error, DatabaseError) and error.orig else error)
-        if _DISK_FULL.search(cause):
+        # SQLite calls some failures to grow a file only an "I/O error".
+        if _DISK_FULL.search(cause) or ("I/O error" in cause and shutil.disk_usage(home).free < 1 << 20):
             raise HarvestryError(
                 f"the disk of {home} is full; free some space and run this again. Nothing is lost"
             ) from error
@@ -63,7 +65,7 @@ class Harvestry:
         self, home: str | os.PathLike[str] | None = None, *, progress: Progress | None = None, **settings: Any
     ) -> None:
         self.home = (Path(home).expanduser() if home else default_home()).absolute()
-        self._progress = progress or Progress()
+        self._progress = Progress() if progress is None else progress
         with _translated(self.home):
             self._backends = Backends(self.home, load_settings(self.home, settings))
         self._database = self._backends.database

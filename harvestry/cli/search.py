@@ -44,6 +44,8 @@ def search(query: tuple[str, ...], as_json: bool, **options: Any) -> None:
       harvestry search PPR-9087 --json
       harvestry search "salary bands" --as ana@example.org --since 2024-01-01
     """
+    from harvestry.retrieve import MAX_QUERY
+
     piped = query == ("-",)
     queries: Iterable[str] = sys.stdin if piped else [" ".join(query)]
     with opened() as home:
@@ -53,6 +55,9 @@ def search(query: tuple[str, ...], as_json: bool, **options: Any) -> None:
             text = clean(line).strip()
             if not text and not piped:
                 raise HarvestryError("the query is empty; give some words to look for")
+            if piped and len(text) > MAX_QUERY:  # Each line gets its answer, and the stream goes on.
+                click.echo(f"error: a query is over {MAX_QUERY} characters; shorten it", err=True)
+                text = ""
             hits = home.search(text, **options)
             if as_json:
                 print_json({"query": text, "hits": [{name: getattr(hit, name) for name in _FIELDS} for hit in hits]})

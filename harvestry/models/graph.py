@@ -4,15 +4,19 @@ The graph takes one sequence. Activations are quantised by the range of the whol
 result would depend on its companions; and one text already fills the matrix kernels, with no padding to pay for.
 """
 
+from itertools import count
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import TensorProto, helper, numpy_helper
+from onnx import GraphProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 Head = Literal["mean", "cls", "score"]
 Array = NDArray[Any]
 _FUSED = "com.microsoft"
+# In a text of a few tokens, such as a query, rounding errors have nothing to average out over. Such a text takes a
+# slower branch, which scales weights and activations in small blocks.
+_FEW_TOKENS, _BLOCK = 20, 32
 
 
 def _quantise(matrix: Array, top: int) -> tuple[Array, Array]:
@@ -27,6 +31,8 @@ class _Graph:
         self.config = config
         self.nodes: list[Any] = []
         self.constants: list[TensorProto] = []
+        self.in_blocks = False
+        self._numbers = count()
 
     def weight(self, name: str) -> Array:
         return self.weights[name].astype(np.float32, copy=False)
@@ -35,15 +41,23 @@ class _Graph:
         names = []
         for value in inputs:
             if not isinstance(value, str):
-                self.constants.append(numpy_helper.from_array(value, f"c{len(self.constants)}"))
+                self.constants.append(numpy_helper.from_array(value, f"c{next(self._numbers)}"))
             names.append(value if isinstance(value, str) else self.constants[-1].name)
-        self.nodes.append(helper.make_node(kind, names, [f"n{len(self.nodes)}"], **attributes))
-        return f"n{len(self.nodes) - 1}"
+        output = f"n{next(self._numbers)}"
+        self.nodes.append(helper.make_node(kind, names, [output], **attributes))
+        return output
 
     def linear(self, x: str, name: str) -> str:
+        weight, bias = self.weight(f"{name}.weight"), self.weight(f"{name}.bias")
+        if self.in_blocks:
+            rows, width = weight.shape
+            blocks, scale = _quantise(np.pad(weight, [(0, 0), (0, -width % _BLOCK)]).reshape(-1, _BLOCK), 127)
+            unsigned = (blocks.astype(np.int16) + 128).astype(np.uint8).reshape(rows, -1, _BLOCK)
+            layout = {"K": width, "N": rows, "bits": 8, "block_size": _BLOCK, "accuracy_level": 4}
+            return self.op("MatMulNBits", x, unsigned, scale.reshape(rows, -1), "", "", bias, domain=_FUSED, **layout)
         # Seven bits: without VNNI, the products of eight can saturate the processor's 16-bit sums.
-        matrix, scale = _quantise(self.weight(f"{name}.weight"), 63)
-        return self.op("DynamicQuantizeMatMul", x, matrix.T, scale, "", self.weight(f"{name}.bias"), domain=_FUSED)
+        matrix, scale = _quantise(weight, 63)
+        return self.op("DynamicQuantizeMatMul", x, matrix.T, scale, "", bias, domain=_FUSED)
 
     def exact_linear(self, x: str, name: str) -> str:
         return self.op("Gemm", x, self.weight(f"{name}.weight"), self.weight(f"{name}.bias"), transB=1)
@@ -72,6 +86,24 @@ class _Graph:
         inner = self.op("FastGelu", self.linear(x, f"{name}.intermediate.dense"), domain=_FUSED)
         return self.add_and_norm(self.linear(inner, f"{name}.output.dense"), x, f"{name}.output")
 
+    def pooled(self, x: str, head: Head) -> str:
+        layers = self.config["num_hidden_layers"]
+        for number in range(layers):
+            # Where only the first token is read, the last layer need not work out the others.
+            x = self.layer(x, number, first_only=head != "mean" and number == layers - 1)
+        return self.op("ReduceMean", x, axes=[1], keepdims=0)
+
+    def branch(self, x: str, head: Head, in_blocks: bool) -> GraphProto:
+        outer = self.nodes, self.constants
+        self.nodes, self.constants, self.in_blocks = [], [], in_blocks
+        branch = self.finished([], self.pooled(x, head))
+        self.nodes, self.constants = outer
+        return branch
+
+    def finished(self, inputs: list[ValueInfoProto], output: str) -> GraphProto:
+        outputs = [helper.make_tensor_value_info(output, TensorProto.FLOAT, None)]
+        return helper.make_graph(self.nodes, output, inputs, outputs, self.constants)
+
     def score(self, x: str) -> str:
         bert = "pooler.dense.weight" in self.weights and "classifier.weight" in self.weights
         dense, out = ("pooler.dense", "classifier") if bert else ("classifier.dense", "classifier.out_proj")
@@ -84,17 +116,16 @@ def first_position(config: dict[str, Any]) -> int:
 
 def build(weights: dict[str, Array], config: dict[str, Any], head: Head) -> bytes:
     graph = _Graph(weights, config)
-    x, layers = graph.embeddings(), config["num_hidden_layers"]
-    for number in range(layers):
-        # Where only the first token is read, the last layer need not work out the others.
-        x = graph.layer(x, number, first_only=head != "mean" and number == layers - 1)
-    x = graph.op("ReduceMean", x, axes=[1], keepdims=0)
+    x = graph.embeddings()
     if head == "score":
-        x = graph.score(x)
+        x = graph.score(graph.pooled(x, head))
+    else:
+        short, long = (graph.branch(x, head, in_blocks) for in_blocks in (True, False))
+        is_short = graph.op("Less", graph.op("Size", "ids"), np.array(_FEW_TOKENS))
+        x = graph.op("If", is_short, then_branch=short, else_branch=long)
     inputs = [helper.make_tensor_value_info(name, TensorProto.INT32, [1, "tokens"]) for name in ("ids", "types")]
-    output = helper.make_tensor_value_info(x, TensorProto.FLOAT, None)
     model = helper.make_model(
-        helper.make_graph(graph.nodes, "bert", inputs, [output], graph.constants),
+        graph.finished(inputs, x),
         ir_version=9,
         opset_imports=[helper.make_opsetid("", 17), helper.make_opsetid(_FUSED, 1)],
     )

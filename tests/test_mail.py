@@ -1,0 +1,180 @@
+import io
+
+import pytest
+from corpus import ADA, BEN, CLEO, mail, mbox, outlook, reasons, seen, write, zipped
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harvestry.archives import split_mbox
+from harvestry.workers.mime import read_letter
+
+ORIGINAL = "The lease on the Dover warehouse runs out in October\nand the landlord wants nine percent more."
+QUOTES = {
+    "marked": "On Fri, 1 Mar 2024 at 12:00, Ada Okafor\n<ada@firm.test> wrote:\n> " + ORIGINAL.replace("\n", "\n> "),
+    "wrapped": "Ada wrote:\n\n> The lease on the Dover\n> warehouse runs out in October and the landlord\n> wants nine percent more.",
+    "outlook": f"-----Original Message-----\nFrom: Ada Okafor\nSent: Friday\nTo: Ben\nSubject: lease\n\n{ORIGINAL}",
+}
+
+
+def reply(body, **headers):
+    return mail("reply", body, parent="lease", **{"From": BEN, "To": ADA, "Subject": "Re: lease"} | headers)
+
+
+@pytest.mark.parametrize("quote", QUOTES)
+def test_a_quote_goes_while_its_original_is_there(home, root, quote):
+    write(root, {"a.eml": mail("lease", ORIGINAL), "b.eml": reply(f"Too much.\n\n{QUOTES[quote]}")})
+    assert home.add(root).documents == 1
+    assert sorted(hit.text for hit in home.search("lease")) == [ORIGINAL, "Too much."]
+    (root / "a.eml").unlink()
+    home.sync()
+    assert [hit.text for hit in home.search("lease")] == [f"Too much.\n\n{QUOTES[quote]}"]
+
+
+def test_a_quote_stays_for_those_who_lack_the_original(home, root):
+    original = mail("lease", ORIGINAL + "\nKeep the arrears quiet.", Subject="arrears")
+    home.add(write(root, {"a.eml": original, "b.eml": reply(f"Cleo, look.\n{QUOTES['marked']}", Cc=CLEO)}))
+    assert [seen(home, "lease", user).count("nine percent") for user in (None, ADA, BEN, CLEO)] == [1, 1, 1, 1]
+    assert "arrears" not in seen(home, "lease arrears", CLEO)
+
+
+def test_answers_between_quotes_and_altered_quotes_stay(home, root):
+    body = "> The lease on the Dover warehouse runs out in October\nThen we move.\n> and the landlord wants ten percent more."
+    home.add(write(root, {"box.mbox": mbox(mail("lease", ORIGINAL), reply(body))}))
+    assert home.search("then we move")[0].text == "Then we move.\n> and the landlord wants ten percent more."
+
+
+def test_a_late_mail_joins_two_threads(home, root):
+    assert home.add(write(root, {"a.eml": mail("a", "first"), "c.eml": mail("c", "third", parent="b")})).documents == 2
+    write(root, {"b.eml": mail("b", "second", parent="a")})
+    assert home.sync()[0].documents == 1
+    (root / "b.eml").unlink()
+    assert home.sync()[0].documents == 2
+
+
+def test_one_mail_in_two_mailboxes_is_one_result(home, root):
+    write(
+        root,
+        {
+            "ada.mbox": mbox(mail("lease", ORIGINAL, Bcc=CLEO)),
+            "ben.mbox": mbox(mail("lease", ORIGINAL, Received="by mx")),
+        },
+    )
+    home.add(root / "ada.mbox")
+    home.add(root / "ben.mbox", owner="assistant@firm.test")
+    assert [
+        len(home.search("lease", user=user)) for user in (None, ADA, CLEO, "assistant@firm.test", "x@firm.test")
+    ] == [1, 1, 1, 1, 0]
+    assert "cleo" not in repr(home.search("lease")).lower()
+    home.remove("ada.mbox")
+    assert [len(home.search("lease", user=user)) for user in (ADA, CLEO)] == [1, 0]
+
+
+def test_share_opens_a_mailbox_only_where_it_is_the_source(home, root):
+    write(
+        root, {"box.mbox": mbox(mail("lease", ORIGINAL)), "Inbox": mbox(mail("x", "the audit")), "a.md": "the picnic"}
+    )
+    home.add(root, share="everyone")
+    assert [hit.text for hit in home.search("lease audit picnic", user=CLEO)] == ["the picnic"]
+    home.add(root / "box.mbox", share="everyone")
+    assert "Dover" in seen(home, "lease", CLEO)
+
+
+def test_a_document_that_looks_like_mail_grants_nothing(home, root):
+    home.add(write(root, {"notes.txt": mail("lease", ORIGINAL)}))
+    assert "Dover" in seen(home, "lease") and seen(home, "lease", BEN) == ""
+
+
+def test_maildir_with_folders_and_drafts(home, root):
+    files = {
+        "cur/1700000001.M1.host:2,S": mail("a", "the inbox letter"),
+        "new/1700000002.M2.host": mail("b", "the unread letter"),
+        ".Sent/cur/1700000003.M3.host:2,S": mail("c", "the sent letter"),
+        ".Drafts/cur/1700000004.M4.host:2,S": mail("d", "the unsent letter"),
+        "tmp/1700000005.M5.host": mail("e", "the half-written letter"),
+        "dovecot-uidlist": "3 V1",
+    }
+    assert home.add(write(root, files)).documents == 4
+    assert [len(home.search("letter", user=user)) for user in (ADA, BEN)] == [4, 3]
+
+
+def test_takeout_in_a_zip(home, root):
+    labels = {"kept": "Inbox,Important", "spam": "Spam", "draft": "Drafts"}
+    box = mbox(*(mail(name, f"the {name} letter", X_Gmail_Labels=value) for name, value in labels.items()))
+    home.add(write(root, {"takeout.zip": zipped({"Takeout/Mail/All mail.mbox": box})}) / "takeout.zip")
+    assert {hit.title for hit in home.search("letter")} == {"kept", "draft"}
+    assert {hit.title for hit in home.search("letter", user=BEN)} == {"kept"}
+    assert list(reasons(home).values()) == ["skipped: Gmail has it in Spam"]
+
+
+def test_attachments_are_documents_and_fail_alone(home, root):
+    attach = {"rent.csv": b"Site;Rent\nDover;900\nLeeds;700\n", "bad.pdf": b"%PDF-1.7 junk"}
+    home.add(write(root, {"m.eml": mail("lease", "Figures attached.", attach=attach)}))
+    hit = home.search("Dover rent", user=BEN)[0]
+    assert (hit.title, hit.authors) == ("rent.csv", ["Ada Okafor"])
+    assert "Site: Dover; Rent: 900" in hit.text and hit.uri.endswith("/m.eml#attachment=rent.csv")
+    assert seen(home, "Dover", CLEO) == "" and list(reasons(home)) == ["m.eml/bad.pdf"]
+
+
+def test_outlook_message(home, root):
+    strings = {0x0037: "Lease", 0x1000: ORIGINAL, 0x0C1A: "Ada Okafor", 0x5D01: ADA, 0x001A: "IPM.Note"}
+    home.add(write(root, {"m.msg": outlook(strings, BEN, ("terms.txt", b"Six months of notice."))}))
+    assert {(h.title, h.text, *h.authors) for h in home.search("lease", user=BEN)} == {
+        ("Lease", ORIGINAL, "Ada Okafor"),
+        ("terms.txt", "Six months of notice.", "Ada Okafor"),
+    }
+    assert seen(home, "lease", CLEO) == ""
+
+
+@pytest.mark.parametrize(
+    ("text", "codec", "label"),
+    [
+        ("负责人是王喆", "gbk", "gb2312"),
+        ("Größe “12” €", "cp1252", "iso-8859-1"),
+        ("Größe über alles", "utf-8", "us-ascii"),
+        ("Größe über alles", "utf-8", "x-unknown"),
+        ("Die Größe der Tür müssen wir ändern", "cp1252", "utf-8"),
+        ("会議は明日です", "iso-2022-jp", "ISO-2022-JP"),
+        ("회의는 내일입니다", "cp949", "ks_c_5601-1987"),
+    ],
+)
+def test_charsets_as_mail_programs_label_them(text, codec, label):
+    assert read_letter(mail("m", text.encode(codec), Content_Type=f"text/plain; charset={label}")).body == text
+
+
+def test_headers_as_people_send_them():
+    headers = {
+        "From": "=?utf-8?q?M=C3=BCller=2C_J=C3=B6rg?= <jm@firm.test>",
+        "To": f'"{CLEO}" <{ADA}>; Team: {BEN};',
+        "Subject": "Re: =?utf-8?b?w4Q=?=\n =?utf-8?q?pfel?= für alle",
+        "Date": "yesterday",
+        "References": "<a b@x> junk <c@x>",
+    }
+    letter = read_letter(mail("m", "Hello", **headers))
+    assert (letter.senders, letter.recipients) == ([("Müller, Jörg", "jm@firm.test")], [ADA, BEN])
+    assert (letter.subject, letter.time, letter.references) == ("Re: Äpfel für alle", None, ["ab@x", "c@x"])
+
+
+def test_html_serves_where_the_plain_part_is_a_stub():
+    body = "--c\nContent-Type: text/plain\n\nView online\n--c\nContent-Type: text/html\n\n<p>%s</p>\n--c--\n" % ORIGINAL
+    letter = read_letter(mail("m", body, Content_Type="multipart/alternative; boundary=c"))
+    assert letter.body.split() == ORIGINAL.split()
+
+
+@given(
+    st.dictionaries(
+        st.sampled_from(["From", "To", "Subject", "Date", "Message_ID", "References"]),
+        st.text('a@<>[]:;,"=?\\( é', max_size=12),
+    )
+)
+def test_no_header_loses_the_body(headers):
+    assert read_letter(mail("m", "Hello", **headers)).body == "Hello"
+
+
+LINES = st.sampled_from(["From here on", "From 10:30 until 2024", "Note: this", "", "text", "> From a quote"])
+
+
+@given(st.lists(st.lists(LINES, max_size=6), min_size=1, max_size=4), st.sampled_from([b"\n", b"\r\n"]), st.booleans())
+def test_an_mbox_splits_into_the_mails_that_made_it(bodies, line_end, escaped):
+    mails = [mail(f"m{n}", "\n".join([*lines, "end"])) for n, lines in enumerate(bodies)]
+    box = mbox(*(m.replace(b"\nFrom ", b"\n>From ") if escaped else m for m in mails)).replace(b"\n", line_end)
+    assert [m.replace(b"\r", b"").strip() for m in split_mbox(io.BytesIO(box), 10_000)] == mails
