@@ -24,6 +24,10 @@ _TOKEN = regex.compile(
     rf"(?P<unspaced>[[{_UNSPACED}]&&[\p{{L}}\p{{N}}\p{{M}}]]+)|{_LETTERS}(?:(?:[-_.@‐‑–]|(?<=\d),(?=\d{{3}}\b)){_LETTERS})*",
     regex.V1,
 )
+_IDENTIFIER = regex.compile(r"(?<![A-Za-z0-9])([A-Za-z][A-Za-z0-9]{0,20}[A-Za-z])[-‐‑–_]?([0-9]{2,})(?![A-Za-z0-9])")
+_JOINT = regex.compile("[-_.@‐‑–]")
+_INNER_BORDER = regex.compile(r"(?=\p{Lu}\p{Ll})(?<=\p{Ll}{2})|(?=\d{2,}$)(?<=^\p{L}{2,})", regex.V1)
+_LETTER, _HAN = regex.compile(r"\X"), regex.compile(r"\p{Han}")
 _LONGEST = 80
 _BY_SCRIPT = {"CYRILLIC": "russian", "GREEK": "greek", "DEVANAGARI": "hindi", "TAMIL": "tamil", "ARMENIAN": "armenian"}
 # The Latin script does not tell the language, so a chunk in one of these also gets that language's stems.
@@ -71,26 +75,25 @@ def _terms(word: str, languages: tuple[str, ...]) -> Word:
 
 def identifiers(text: str) -> set[str]:
     """Names such as PPR-9087, however they are spelled."""
-    return {
-        fold(a + b)
-        for a, b in regex.findall(r"(?<![A-Za-z\d])([A-Za-z][A-Za-z\d]*[A-Za-z])[-‐‑–_]?(\d{2,})(?![A-Za-z\d])", text)
-    }
+    return {(letters + digits).lower() for letters, digits in _IDENTIFIER.findall(text)}
 
 
 def _unspaced(run: str) -> Iterator[Word]:
-    letters = regex.findall(r"\X", run)
+    letters = _LETTER.findall(run)
     yield from ((first + second,) for first, second in pairwise(letters))
-    yield from ((letter,) for letter in letters if len(letters) == 1 or regex.match(r"\p{Han}", letter))
+    yield from ((letter,) for letter in letters if len(letters) == 1 or _HAN.match(letter))
 
 
 def _compound(text: str, languages: tuple[str, ...]) -> Iterator[Word]:
-    pieces = regex.split(r"[-_.@‐‑–]", text.replace(",", ""))
-    whole = {fold("-".join(pieces))} if len(pieces) > 1 and regex.search(r"[\d_.@]", text) else set()
-    names = identifiers(text)
-    yield from ((term,) for term in sorted(names | {w for w in whole if w.replace("-", "") not in names}))
+    """A name such as v1.2, max_retries or maxRetries counts whole, and by its pieces."""
+    pieces, names = _JOINT.split(text.replace(",", "")), identifiers(text)
+    whole = fold("-".join(pieces))
+    yield from ((name,) for name in sorted(names))
+    if len(pieces) > 1 and not text.replace("-", "").isalpha() and whole.replace("-", "") not in names:
+        yield (whole,)
     for piece in pieces:
-        inner = regex.split(r"(?<=\p{Ll}{2})(?=\p{Lu}\p{Ll})|(?<=^\p{L}{2,})(?=\d{2,}$)", piece, flags=regex.V1)
-        for word in [piece] if len(inner) == 1 else inner if fold(piece) in names else [piece, *inner]:
+        inner = _INNER_BORDER.split(piece)
+        for word in [piece] if len(inner) == 1 else inner if piece.lower() in names else [piece, *inner]:
             yield _terms(word, languages)
 
 
@@ -109,11 +112,13 @@ def _joined(token: str, languages: tuple[str, ...]) -> str:
 def text_terms(text: str, language: str) -> str:
     """The terms of a text, with spaces between them."""
     languages = (language,) if language in LATIN else ()
-    return " ".join([_joined(token, languages) for token in text.split()])
+    return " ".join([_joined(token.strip(".,;:()"), languages) for token in text.split()])
 
 
 def chunk_terms(chunk: Chunk) -> str:
-    return text_terms(chunk.content, chunk.language)
+    """The context may have had to shorten the title, which costs words nothing to have whole."""
+    missing = [word for word in chunk.title.split() if word not in chunk.context and word not in chunk.text]
+    return text_terms(" ".join([*missing, chunk.content]), chunk.language)
 
 
 def query_words(query: str) -> list[Word]:

@@ -11,7 +11,7 @@ from harvestry.access import Filter
 from harvestry.indexer.analysis import Word, text_terms
 from harvestry.records import Chunk, Kind, Mark
 
-_LONGEST = 1500  # Characters up to which chunks are joined. A longer hit hides what matched.
+_LONGEST = 1200  # Characters up to which chunks are joined. A longer hit hides what matched.
 _LINK = re.compile(r"https?://[^\s<>\"]*[^\s<>\".,;:!?)\]']")
 _TICKET = re.compile(r"\b(?!(?:UTF|ISO|SHA|RFC|AES|COVID|GPT|TLS)-)[A-Z][A-Z\d]{1,9}-\d{1,7}\b(?![-.]\w)")
 

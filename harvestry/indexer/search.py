@@ -18,10 +18,10 @@ Ranked = list[tuple[Chunk, float]]
 
 _DEPTH = 100  # Of each leg.
 _DEEPEST = 6400
-_WORDS_SHARE = 0.6
+_WORDS_SHARE = 0.55
 _UNSURE_SHARE = 0.999  # Where the model cannot read the query, vectors only order what words leave equal.
-_RERANKED = 24
-_RERANK_WEIGHT = 0.1  # Of a logit, beside fused scores from 0 to 1.
+_RERANKED = 20
+_RERANK_WEIGHT = 0.12  # Of a logit, beside fused scores from 0 to 1.
 _SHORTLIST = 50
 
 

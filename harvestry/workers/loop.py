@@ -49,6 +49,7 @@ class Worker:
     def __init__(self, backends: Backends, progress: Progress) -> None:
         self._backends, self._progress, self._database = backends, progress, backends.database
         self._parsing: dict[Event, Future[Parsed] | Outcome] = {}
+        self._chunker: Chunker | None = None
         self._cleanup = ExitStack()
         self._sandbox = self._cleanup.enter_context(closing(Sandbox(backends.settings)))
 
@@ -154,7 +155,8 @@ class Worker:
         entries += [kept for data in old.values() for kept in threads.decode_entries(data) if kept.item not in items]
         rebuilt = []
         for thread, keys in threads.group(entries):
-            chunker, source = Chunker(self._backends.embedder(generation, bulk=True)), thread[0].source
+            self._chunker = self._chunker or Chunker(self._backends.embedder(generation, bulk=True))
+            chunker, source = self._chunker, thread[0].source
             chunks = [chunk for document in threads.documents(thread) for chunk in chunker.chunks(source, document)]
             keys |= {stored.item for stored in thread}
             rebuilt.append(catalog.Thread(thread[0].id, source, msgspec.msgpack.encode(thread), keys, chunks))

@@ -11,7 +11,9 @@ from functools import cache
 from kingfisher_sdk import Rules, Scanner, shannon_entropy
 
 MASK = "[masked]"
-_CLOSING = re.compile(rb"(?<=[\w=/+-]{12})[.,:!?)\]>*]+(?![!-~])|[\x80-\xff]+")
+_CLOSING = re.compile(
+    rb"[.,:!?)\]>*\x80-\xff](?<=[\w=/+-]{12}.)[.,:!?)\]>*\x80-\xff]*+(?![!-~])|[\x80-\xff](?=[\w-]{12})"
+)
 _LABEL = rb"(?:pass(?:word|wd|phrase|wort|code)|pwd|secret|token|(?:api|access|secret|private|auth|account)[ _-]?key)"
 _LABELLED = re.compile(
     _LABEL

@@ -65,7 +65,7 @@ def _text(data: bytes, charset: str | None) -> str:
 
 def _raw(message: Message, *names: str) -> list[str]:
     values = (str(value) for name, value in message.raw_items() if name.lower() in names)
-    return [" ".join(decode(value.encode(errors="surrogateescape")).split()) for value in values]
+    return [" ".join((v if v.isascii() else decode(v.encode(errors="surrogateescape"))).split()) for v in values]
 
 
 def _words(value: str) -> str:

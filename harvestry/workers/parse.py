@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from harvestry import access, archives
 from harvestry.errors import Skip, describe
@@ -41,6 +42,7 @@ def parse(payload: RawFile | RawMail | RawChat, max_file: int, max_text: int) ->
     return Parsed(parsed.entries, [Problem(_label(p.name), p.status, _label(p.reason)) for p in parsed.problems])
 
 
+@lru_cache(4096)  # Titles and names recur in every part.
 def _label(text: str) -> str:
     return mask(one_line(text))[:500] if text else ""
 
