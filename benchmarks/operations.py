@@ -37,7 +37,8 @@ def invent(folder, size):
         for n in range(size):
             (folder / f"files/{n}.md").write_text(f"# Note {n}\n\n{sentences(chance, 8)}")
             box.write(
-                f"From - Mon Jan  1 00:00:00 2024\nFrom: p{n % 9}@firm.test\nTo: all@firm.test\nSubject: Topic {n // 5}\n"
+                f"From - Mon Jan  1 00:00:00 2024\nFrom: p{n % 9}@firm.test\n"
+                f"To: all@firm.test\nSubject: Topic {n // 5}\n"
             )
             box.write(f"Message-ID: <{n}@firm.test>\nReferences: <{n - n % 5}@firm.test>\n\n{sentences(chance, 5)}\n\n")
             day = [

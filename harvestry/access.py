@@ -135,6 +135,13 @@ class Filter(Struct, frozen=True):
             and any(map(self.selects, chunk.marks))
         )
 
+    def holds(self, chunk: Chunk) -> bool:
+        """Whether the reader may see where a chunk lies, and is not just named in a mail in someone's mailbox."""
+        return (
+            any(not principal.startswith(person("")) for principal in self.principals.intersection(chunk.audience))
+            or owner(chunk.source) in self.principals
+        )
+
     def selects(self, mark: Mark) -> bool:
         """Whether one part is by the author, and of the time, that were asked for."""
         return (

@@ -125,8 +125,9 @@ class Harvestry:
         """Build the index again from the stored documents. Searches use the old one until the new one is whole."""
         from harvestry import upkeep
 
-        with self._writing():
+        with _translated(self.home):
             upkeep.reindex(self._backends, model, self._progress)
+            upkeep.finish_removal(self._backends, self._progress)  # Last, as it may have waited for a usable model.
 
     def audit(self, *, repair: bool = True) -> "Audit":
         """Compare the ledger with the index."""

@@ -54,7 +54,7 @@ class Backends:
 
     def drop_indexes(self, keep: Generation | None) -> None:
         for folder in self._indexes.glob("*"):
-            if not keep or folder.name != str(keep.number):
+            if folder.name.isdigit() and not (keep and folder.name == str(keep.number)):
                 shutil.rmtree(folder)
 
     def model(self, name: str, *, cross: bool = False, bulk: bool = False) -> models.Model:

@@ -1,5 +1,6 @@
 """Raw items on their way from a harvester to a worker. They are not masked, so they are dropped once indexed."""
 
+import re
 from contextlib import suppress
 
 import msgspec
@@ -75,4 +76,5 @@ class PayloadStore:
             self._files.rm_file(f"{self._root}/{name}")
 
     def names(self) -> list[str]:
-        return [path.rpartition("/")[2] for path in self._files.ls(self._root, detail=False)]
+        names = (path.rpartition("/")[2] for path in self._files.ls(self._root, detail=False))
+        return [name for name in names if re.fullmatch(r"[0-9a-f]{32}-\d+", name)]

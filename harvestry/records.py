@@ -47,6 +47,7 @@ class Passage(Struct):
     audience: list[str]  # Principals; see `access`.
     identity: str  # Equal for copies of one thing, wherever they lie.
     parts: list[Part]
+    alias: str = ""  # For what came by mail, a link that names no mailbox.
 
 
 class Document(Struct):
@@ -85,6 +86,7 @@ class Chunk(Struct, array_like=True):
     marks: list[Mark]
     language: str
     kind: Kind
+    alias: str = ""
 
     @property
     def end(self) -> int:

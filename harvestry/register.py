@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
-from pathspec import GitIgnoreSpec
 
 from harvestry import access
 from harvestry.backends import Backends
 from harvestry.errors import HarvestryError
+from harvestry.harvesters.ignore import is_pattern
 from harvestry.progress import Progress
 from harvestry.records import Source, digest
 from harvestry.state import ledger, sources
@@ -51,7 +51,6 @@ def _check(source: Source, taken: set[str]) -> None:
         raise HarvestryError(f"{source.name!r} cannot name a source; give --name one line of text")
     if not re.fullmatch(r"[a-z0-9.-]*", source.workspace) or source.workspace.endswith("slack.com"):
         raise HarvestryError(f"{source.workspace!r} is no workspace; for acme.slack.com, give --workspace acme")
-    try:
-        GitIgnoreSpec.from_lines(source.exclude)
-    except ValueError as error:
-        raise HarvestryError(f"--exclude takes patterns as in .gitignore: {error}") from error
+    for pattern in source.exclude:
+        if not is_pattern(pattern):
+            raise HarvestryError(f"{pattern!r} is no pattern; write --exclude as a line of .gitignore")

@@ -62,9 +62,9 @@ def _hits(
         None if reranker == "none" else backends.model(reranker, cross=True),
         partial(catalog.load_chunks, db, generation),
     )
-    words, names = query_words(query), {source.id: source.name for source in sources.every(db)}
+    words, known = query_words(query), {source.id: source for source in sources.every(db)}
     hits = merged(search.rank(query, words, filter_, 3 * request.k))[: request.k]
-    return [cite(pieces, score, names[pieces[0].source], words, filter_) for pieces, score in hits]
+    return [cite(pieces, score, known[pieces[0].source], words, filter_) for pieces, score in hits]
 
 
 def _filter(db: Connection, request: Request) -> access.Filter:

@@ -61,9 +61,9 @@ def status(db: Connection, settings: Settings) -> Status:
         documents, chunks, pending, skipped, failed = (column.get(source.id, 0) for column in columns)
         by_source[source.name] = SourceStatus(documents, chunks, pending, skipped, failed, source.name, source.error)
     advice = [
-        f"{source.name} has not been read to its end; if no harvest is running, run `harvestry sync`."
+        f"{source.name} has work left; if no harvest is running, run `harvestry sync`."
         for source in sources.every(db)
-        if not source.synced and not source.error
+        if by_source[source.name].pending or not (source.synced or source.error)
     ]
     if generation and wanted and wanted != generation.model:
         why = "The text now suits" if settings.model == "auto" else "The settings name"

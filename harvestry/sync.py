@@ -68,7 +68,7 @@ class _Harvest:
         stamps = {} if full else {key: stamp for key, (stamp, _) in self._known.items()} | self._old_cursors
         backends = self._backends
         listed = self._take(folder.harvest(self._source, stamps, backends.settings.max_file_mb << 20, backends.home))
-        if not listed and self._known:
+        if not listed and self._known.keys() - self._seen:
             raise HarvestryError(
                 f"{self._source.location} has turned empty, as an unmounted share does; nothing was deleted. "
                 f"If it is meant to be empty, run `harvestry remove {self._source.name}`"
@@ -86,9 +86,11 @@ class _Harvest:
             }
             ledger.save_cursors(db, self._source.id, whole)
 
-    def _take(self, changes: Iterable[Change]) -> int:
-        count = 0
+    def _take(self, changes: Iterable[Change]) -> bool:
+        """Returns whether the source holds anything."""
+        count, listed = 0, False
         for count, change in enumerate(changes, 1):
+            listed = listed or not (isinstance(change, Found) and change.incidental)
             match change:
                 case Found():
                     self._found(change)
@@ -105,7 +107,7 @@ class _Harvest:
             if count % _BATCH_ITEMS == 0:
                 self._progress.advance("reading", _BATCH_ITEMS, None)
         self._progress.advance("reading", count % _BATCH_ITEMS, 0)
-        return count
+        return listed
 
     def _found(self, found: Found) -> None:
         if isinstance(found.payload, Refusal) and found.payload.keep:

@@ -1,10 +1,8 @@
 """Builds sources, and looks into a home."""
 
 import base64
-import io
 import json
 import struct
-import zipfile
 from datetime import UTC, datetime
 from itertools import pairwise
 
@@ -20,14 +18,6 @@ def write(root, files):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(data.encode() if isinstance(data, str) else data)
     return root
-
-
-def zipped(files):
-    data = io.BytesIO()
-    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in files.items():
-            archive.writestr(name, content)
-    return data.getvalue()
 
 
 def mail(id_, body, *, parent=None, attach=None, **headers):

@@ -2,7 +2,8 @@ import os
 import shutil
 
 import pytest
-from corpus import ADA, BEN, mail, mbox, reasons, seen, write, zipped
+from corpus import ADA, BEN, mail, mbox, reasons, seen, write
+from documents import zipped
 
 from harvestry import Harvestry, HarvestryError
 from harvestry.harvesters import tree
@@ -23,7 +24,7 @@ def test_a_hit_cites_its_file_and_place(home, root):
 
 def test_what_is_left_out_has_a_reason(home, root, tmp_path):
     unread = [".env", ".git/config", "~$plan.docx", "yarn.lock", "build/out.txt", "sub/a.log", "old/a.txt", "a.png"]
-    rules = {".gitignore": "build/\n*.log\n", "sub/.ignore": "!keep.log\n"}
+    rules = {".gitignore": "bin\\\n[z-a]\nbuild/\n*.log\n", "sub/.ignore": "!keep.log\n"}
     write(root, dict.fromkeys(unread, "unread") | rules | {"sub/keep.log": "kept", "empty.txt": ""})
     (root / "link").symlink_to(write(tmp_path / "outside", {"a.txt": "unread"}))
     (root / "link.txt").symlink_to(tmp_path / "outside/a.txt")
@@ -39,6 +40,8 @@ def test_a_new_exclusion_takes_out_what_was_indexed(home, root, settled):
     home.add(write(root, {"a.zip": zipped({"hr/pay.txt": "salaries", "menu.txt": "soup"})}))
     assert home.add(root, exclude="hr/pay.txt").documents == 1
     assert "salaries" not in seen(home, "salaries")
+    write(root, {".harvestryignore": "menu.txt"})
+    assert home.sync()[0].documents == 0
 
 
 def test_the_home_is_not_harvested(root):
@@ -102,7 +105,7 @@ def test_deletes_arrive_from_folders_archives_and_mailboxes(home, root, settled)
     assert {hit.text for hit in home.search("food")} == {"cod", "egg"}
 
 
-@pytest.mark.parametrize("left", [None, {}, {".DS_Store": "x"}])
+@pytest.mark.parametrize("left", [None, {}, {".DS_Store": "x"}, {"sub/.DS_Store": "x"}])
 def test_a_missing_or_emptied_folder_deletes_nothing(home, root, tmp_path, left):
     home.add(write(root, {"a.txt": "soup"}))
     home.add(write(tmp_path / "other", {"b.txt": "bread"}))

@@ -1,11 +1,12 @@
 import io
 
 import pytest
-from corpus import ADA, BEN, CLEO, mail, mbox, outlook, reasons, seen, write, zipped
+from corpus import ADA, BEN, CLEO, mail, mbox, outlook, reasons, seen, write
+from documents import zipped
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harvestry.archives import split_mbox
+from harvestry.mailboxes import split_mbox
 from harvestry.workers.mime import read_letter
 
 ORIGINAL = "The lease on the Dover warehouse runs out in October\nand the landlord wants nine percent more."
@@ -103,7 +104,7 @@ def test_takeout_in_a_zip(home, root):
     home.add(write(root, {"takeout.zip": zipped({"Takeout/Mail/All mail.mbox": box})}) / "takeout.zip")
     assert {hit.title for hit in home.search("letter")} == {"kept", "draft"}
     assert {hit.title for hit in home.search("letter", user=BEN)} == {"kept"}
-    assert list(reasons(home).values()) == ["skipped: Gmail has it in Spam"]
+    assert list(reasons(home).values()) == ["skipped: its mail program has it in Spam"]
 
 
 def test_attachments_are_documents_and_fail_alone(home, root):
@@ -131,6 +132,7 @@ def test_outlook_message(home, root):
         ("负责人是王喆", "gbk", "gb2312"),
         ("Größe “12” €", "cp1252", "iso-8859-1"),
         ("Größe über alles", "utf-8", "us-ascii"),
+        ("Café Müller", "utf-8", "iso-8859-1"),
         ("Größe über alles", "utf-8", "x-unknown"),
         ("Die Größe der Tür müssen wir ändern", "cp1252", "utf-8"),
         ("会議は明日です", "iso-2022-jp", "ISO-2022-JP"),
@@ -144,7 +146,7 @@ def test_charsets_as_mail_programs_label_them(text, codec, label):
 def test_headers_as_people_send_them():
     headers = {
         "From": "=?utf-8?q?M=C3=BCller=2C_J=C3=B6rg?= <jm@firm.test>",
-        "To": f'"{CLEO}" <{ADA}>; Team: {BEN};',
+        "To": f"\"{CLEO}\" <{ADA}>; Team: '{BEN}';",
         "Subject": "Re: =?utf-8?b?w4Q=?=\n =?utf-8?q?pfel?= für alle",
         "Date": "yesterday",
         "References": "<a b@x> junk <c@x>",
@@ -155,7 +157,7 @@ def test_headers_as_people_send_them():
 
 
 def test_html_serves_where_the_plain_part_is_a_stub():
-    body = "--c\nContent-Type: text/plain\n\nView online\n--c\nContent-Type: text/html\n\n<p>%s</p>\n--c--\n" % ORIGINAL
+    body = f"--c\nContent-Type: text/plain\n\nView online\n--c\nContent-Type: text/html\n\n<p>{ORIGINAL}</p>\n--c--\n"
     letter = read_letter(mail("m", body, Content_Type="multipart/alternative; boundary=c"))
     assert letter.body.split() == ORIGINAL.split()
 
@@ -170,7 +172,9 @@ def test_no_header_loses_the_body(headers):
     assert read_letter(mail("m", "Hello", **headers)).body == "Hello"
 
 
-LINES = st.sampled_from(["From here on", "From 10:30 until 2024", "Note: this", "", "text", "> From a quote"])
+LINES = st.sampled_from(
+    ["From here on", "From Mon 4 March we open at 9:30.", "From Ada", "Note: this", "", "text", "> From a quote"]
+)
 
 
 @given(st.lists(st.lists(LINES, max_size=6), min_size=1, max_size=4), st.sampled_from([b"\n", b"\r\n"]), st.booleans())
@@ -178,3 +182,48 @@ def test_an_mbox_splits_into_the_mails_that_made_it(bodies, line_end, escaped):
     mails = [mail(f"m{n}", "\n".join([*lines, "end"])) for n, lines in enumerate(bodies)]
     box = mbox(*(m.replace(b"\nFrom ", b"\n>From ") if escaped else m for m in mails)).replace(b"\n", line_end)
     assert [m.replace(b"\r", b"").strip() for m in split_mbox(io.BytesIO(box), 10_000)] == mails
+
+
+@pytest.mark.parametrize(
+    ("own", "frame"),
+    [
+        ("Do not sign, the price rose to 41M since Ada wrote this:", "{own}\n> {0}\n> {1}"),
+        ("Date: 12 May, 14:00\nSubject: kickoff in room 7", "{own}\n> {0}\n> {1}"),
+        ("landlord", "From: Ada\nSent: Friday\n\n{0}\n{own}\n{1}"),
+    ],
+)
+def test_the_writers_own_lines_are_never_taken_for_a_quote(home, root, own, frame):
+    home.add(
+        write(root, {"a.eml": mail("lease", ORIGINAL), "b.eml": reply(frame.format(*ORIGINAL.splitlines(), own=own))})
+    )
+    assert {hit.text for hit in home.search("lease")} == {ORIGINAL, own}
+
+
+def test_mail_programs_own_folders(home, root):
+    apple = mail("apple", "letter apple")
+    files = {
+        "Mail.mbox/Messages/1.emlx": b"%d    \n%s<plist>flags</plist>" % (len(apple), apple),
+        "Mail.mbox/Attachments/1/2/a.txt": "letter enclosed",
+        "Inbox.sbd/shop.com": mbox(mail("shop", "letter shop"), mail("gone", "letter gone", X_Mozilla_Status="0009")),
+        "Inbox.sbd/shop.com.msf": "letter index",
+        "old.mbox.bak": mbox(mail("old", "letter old")),
+        "Drafts.sbd/older": mbox(mail("d1", "letter d1")),
+        "Entwürfe/2.eml": mail("d2", "letter d2"),
+        "M/cur/1700000001.M1.host:2,ST": mail("trashed", "letter trashed"),
+    }
+    home.add(write(root, files), share="everyone")
+    found = [
+        {hit.text.removeprefix("letter ") for hit in home.search("letter", user=user)} for user in (None, BEN, CLEO)
+    ]
+    assert found == [{"apple", "enclosed", "shop", "old", "d1", "d2"}, {"apple", "shop", "old"}, set()]
+
+
+def test_a_hit_does_not_tell_whose_mailbox_holds_a_blind_copy(home, root):
+    write(root, dict.fromkeys(["cleo.mbox", "ben.mbox"], mbox(mail("lease", ORIGINAL))))
+    home.add(root / "cleo.mbox", owner=CLEO)
+    assert [(hit.uri, hit.source) for hit in home.search("lease", user=BEN)] == [("mid:lease@firm.test", "mail")]
+    home.add(root / "ben.mbox", owner=BEN)
+    assert [[hit.source for hit in home.search("lease", user=user)] for user in (BEN, CLEO)] == [
+        ["ben.mbox"],
+        ["cleo.mbox"],
+    ]

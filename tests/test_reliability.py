@@ -124,6 +124,7 @@ def two_sources(home, root):
 
 def test_after_remove_the_text_is_in_no_file(two_sources, embedded):
     home = two_sources
+    write(home.home, {"index/.DS_Store": "not ours", "payloads/notes.txt": "not ours"})
     with Harvestry() as reader:
         assert "zq7x4k" in seen(reader, "zq7x4k")
         home.remove("secret")
@@ -132,6 +133,7 @@ def test_after_remove_the_text_is_in_no_file(two_sources, embedded):
     assert embedded == []
     home.remove("keep")
     assert holding(home.home, b"kiln") == [] and home.search("kiln") == []
+    assert len(holding(home.home, b"not ours")) == 2
 
 
 def test_a_killed_remove_is_finished_by_the_next_command(two_sources, tmp_path):
@@ -146,7 +148,7 @@ def test_a_killed_remove_is_finished_by_the_next_command(two_sources, tmp_path):
 def test_a_credential_is_in_no_file_and_reaches_no_model(home, root, embedded):
     key = "glpat-" + "q8Zr2Vx5Nm7Kd1Hs4Wb6"
     files = {
-        "a.md": f"# Use {key}\n\nIt is {key}.",
+        "a.md": f"# Use {key}\n\nIt is {key}.\n\n## password: {key[6:]}\n\nKeep it.",
         "m.eml": mail("m", key, Subject=key, attach={"k.txt": key.encode()}),
     }
     assert (

@@ -1,7 +1,8 @@
 import json
 
 import pytest
-from corpus import ADA, BEN, CLEO, export, mail, reasons, say, seen, ts, write, zipped
+from corpus import ADA, BEN, CLEO, export, mail, reasons, say, seen, ts, write
+from documents import zipped
 
 from harvestry.workers.mrkdwn import render
 
@@ -55,7 +56,7 @@ def test_who_reads_which_conversation(home, root):
     talk = {name: [say(0, f"word-{name}")] for name in ("general", "guests", "board", "D1", "unlisted")}
     files = export(users={"U3": {"is_restricted": True}}, **talk) | {
         "board/notes.txt": "word-upload",
-        "stray.txt": "word-stray",
+        "__uploads/F1/m.eml": mail("m", "word-stray"),
     }
     home.add(write(root, files), share="everyone")
 
@@ -144,4 +145,31 @@ def section(*elements):
     ],
 )  # fmt: skip
 def test_a_message_reads_as_in_slack(message, text):
-    assert render(message, {"U1": "Ada", "C1": "general"}) == text
+    assert "\n".join(render(message, {"U1": "Ada", "C1": "general"})).strip() == text
+
+
+def test_the_record_of_an_edit_keeps_the_files(home, root):
+    post = say(0, "Old caption", files=[{"name": "plan.pdf"}])
+    home.add(write(root, export(general=[post, say(9, "", subtype="message_changed", original_ts=ts(0))])))
+    assert [hit.text for hit in home.search("plan")] == ["Ada Okafor: [file: plan.pdf]"]
+
+
+def test_an_export_as_windows_zips_it(home, root):
+    names = json.dumps([{"id": "C1", "name": "teams"}, {"id": "C2", "name": "開発"}])
+    files = export(users={"U2": {"real_name": "Ben \ud83d"}}, teams=[say(0, "picnic one")], 開発=[say(0, "picnic two")])
+    members = {"teams\\": ""} | {
+        name.replace("/", "\\").replace("開発", "xxxxxx"): data for name, data in files.items()
+    }
+    data = zipped(members | {"channels.json": names, "canvases.json": '[{"id": "F1"}]'}).replace(
+        b"xxxxxx", "開発".encode()
+    )
+    home.add(write(root, {"e.zip": data}))
+    assert {hit.title for hit in home.search("picnic", user=BEN)} == {"#teams", "#開発"}
+    assert list(reasons(home)) == ["e.zip/canvases.json"]
+
+
+def test_what_only_lies_near_an_export_is_read_as_itself(home, root):
+    app = {"app/users.json": '{"ada": {}}', "app/logs/2024-01-05.json": '[{"level": "picnic log"}]'}
+    near = {"mail/m.eml": mail("m", "picnic mail", To=CLEO), "notes.md": "picnic notes"}
+    assert home.add(write(root, export(general=[say(0, "hello")]) | app | near), share=CLEO).failed == 0
+    assert all(f"picnic {word}" in seen(home, "picnic", CLEO) for word in ("log", "mail", "notes"))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from harvestry.cli.session import json_option, opened, print_json
+from harvestry.cli.session import NO_SOURCES, json_option, opened, print_json
 from harvestry.text import one_line
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def _run(action: str, *arguments: Any, nothing: str = "", **options: Any) -> Non
 @click.option("--exclude", multiple=True, metavar="PATTERN", help="Leave out paths, written as in .gitignore.")
 @click.option("--owner", metavar="EMAIL", help="Whose mailbox it is. They may read all mail in it.")
 @click.option("--workspace", metavar="NAME", help="The NAME of NAME.slack.com, for links to Slack.")
-def add(source: str, share: tuple[str, ...], exclude: tuple[str, ...], **options: str | None) -> None:
+def add(source: str, share: tuple[str, ...], exclude: tuple[str, ...], **options: Any) -> None:
     """Remember a source and make it searchable.
 
     SOURCE is a folder, a file, a zip archive, a mailbox or a Slack export. Files are the operator's alone until
@@ -87,7 +87,7 @@ def sync(name: str | None, full: bool) -> None:
       harvestry sync
       harvestry sync Handbook --full
     """
-    _run("sync", name, full=full, nothing="There are no sources yet; `harvestry add PATH` adds one.")
+    _run("sync", name, full=full, nothing=NO_SOURCES)
 
 
 @click.command()
@@ -183,7 +183,7 @@ def sources(as_json: bool) -> None:
             [msgspec.structs.asdict(source) | {"synced": time} for source, time in zip(known, times, strict=True)]
         )
     elif not known:
-        _say("There are no sources yet; `harvestry add PATH` adds one.")
+        _say(NO_SOURCES)
     else:
         from harvestry.cli import show
 

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 import click
 
-from harvestry.cli.session import json_option, opened, print_json
+from harvestry.cli.session import NO_SOURCES, json_option, opened, print_json
 from harvestry.errors import HarvestryError
 from harvestry.records import Kind
 from harvestry.text import clean
@@ -50,7 +50,7 @@ def search(query: tuple[str, ...], as_json: bool, **options: Any) -> None:
     queries: Iterable[str] = sys.stdin if piped else [" ".join(query)]
     with opened() as home:
         if not home.sources():
-            click.echo("There are no sources yet; `harvestry add PATH` adds one.", err=True)
+            click.echo(NO_SOURCES, err=True)
         for line in queries:
             text = clean(line).strip()
             if not text and not piped:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # JSON allows these in a string, but terminals and `str.splitlines` act on them.
 _ACTED_ON = re.compile("[\x7f-\x9f\u2028\u2029]")
+NO_SOURCES = "There are no sources yet; `harvestry add PATH` adds one."
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one line of JSON.")
 
 

@@ -16,6 +16,7 @@ class Found:
     key: str
     stamp: str  # Cheap to get, and differs whenever the content may. Empty where there is no such thing.
     payload: Payload
+    incidental: bool = False  # A source that holds only such items, hidden files for one, is empty.
 
 
 @dataclass(slots=True)
@@ -44,6 +45,6 @@ class Roster:
 Change = Found | Kept | Cursor | Roster
 
 
-def refused(key: str, status: Literal["skipped", "failed"], reason: str) -> Found:
+def refused(key: str, status: Literal["skipped", "failed"], reason: str, *, incidental: bool = False) -> Found:
     """A failure says nothing about the content, so what is indexed at and below the key stays."""
-    return Found(key, "", Refusal(Problem("", status, reason), keep=status == "failed"))
+    return Found(key, "", Refusal(Problem("", status, reason), keep=status == "failed"), incidental)

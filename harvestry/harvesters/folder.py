@@ -1,15 +1,12 @@
 """Walks a folder, an archive or one file, and hands the Slack exports and mail in it to their harvesters."""
 
 import io
-import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harvestry import access
-from harvestry.archives import ZipBudget, unwanted
+from harvestry import access, archives
 from harvestry.errors import HarvestryError, Skip, describe
 from harvestry.harvesters import Change, Cursor, Found, Kept, Roster, mail, refused, slack
 from harvestry.harvesters.ignore import Ignores
@@ -19,7 +16,6 @@ from harvestry.records import Source, digest
 from harvestry.workers.readers import skip_reason
 
 MAX_DEPTH = 100
-_UNREADABLE = (OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True)
@@ -29,114 +25,123 @@ class _Place:
     ignores: Ignores
     files: list[str]  # The audience of a file.
     mail: list[str]  # Who reads a mail besides its sender and recipients.
+    sealed: bool = False  # Everything is a file with that audience, whatever it looks like.
     export: slack.Export | None = None
     channel: slack.Channel | None = None
-    budget: ZipBudget | None = None
+    budget: archives.ZipBudget | None = None
     archives: int = 0
 
 
 def harvest(source: Source, stamps: Mapping[str, str], limit: int, home: Path) -> Iterator[Change]:
-    """`stamps` are those of the last harvest. An empty root yields nothing, not even its hidden files."""
+    """`stamps` are those of the last harvest, and `limit` is the size of the largest file."""
     try:
         path = Path(source.location).resolve(strict=True)
         root = DiskNode(str(path), path.stat(), None)
-        children = root.children() if root.is_folder else {}
-        is_maildir = mail.is_maildir(children)
-        if is_maildir:
-            children = {name: node for top in children.values() for name, node in _mail_in(top).items()}
-        is_mailbox = is_maildir or root.suffix == "mbox" or not (root.is_folder or root.oddity or not mail.form(root))
+        is_mailbox = mail.is_mailbox(root)
     except OSError as error:
         raise HarvestryError(
             f"cannot read {source.location} ({describe(error)}); nothing was deleted. Check the path and its mount"
         ) from error
-    if any(not unwanted(name) for name in children) or (not root.is_folder and (root.size or root.oddity)):
+    if root.is_folder or root.size or root.oddity:
         files = [access.OPERATOR, access.shared(source.id)]
         mailbox = [*(files if is_mailbox else [access.OPERATOR]), access.owner(source.id)]
-        yield from _Walk(source, stamps, limit, home).visit(
-            root, _Place(Ignores.excluding(source.exclude), files, mailbox)
-        )
+        place = _Place(Ignores.excluding(source.exclude), files, mailbox)
+        yield from _Walk(source, stamps, limit, str(home.resolve())).visit(root, place)
 
 
-def _mail_in(node: Node) -> dict[str, Node]:
-    return node.children() if node.is_folder else {}
-
-
+@dataclass
 class _Walk:
-    def __init__(self, source: Source, stamps: Mapping[str, str], limit: int, home: Path) -> None:
-        self._source, self._stamps, self._limit, self._home = source, stamps, limit, str(home.resolve())
+    source: Source
+    stamps: Mapping[str, str]
+    limit: int
+    home: str
 
     def visit(self, node: Node, place: _Place) -> Iterator[Change]:
         try:
             if node.oddity:
                 raise Skip(node.oddity)
-            if isinstance(node, DiskNode) and node.path == self._home:
+            if isinstance(node, DiskNode) and node.path == self.home:
                 raise Skip("it is harvestry's own home")
             yield from self._folder(node, place) if node.is_folder else self._file(node, place)
         except Skip as skip:
             yield refused(node.key, "skipped", str(skip))
-        except _UNREADABLE as error:
+        except Exception as error:  # Each kind of compression has errors of its own.
             yield refused(node.key, "failed", describe(error))
 
     def _folder(self, folder: Node, place: _Place) -> Iterator[Change]:
         if folder.key.count("/") >= MAX_DEPTH:
             raise Skip(f"it lies over {MAX_DEPTH} folders deep; add it as a source of its own")
-        children = folder.children()
-        place = replace(place, ignores=place.ignores.in_folder(folder, children, self._limit))
-        is_export = not place.channel and slack.is_export(children)
-        if is_export:
-            outer = place.export if "/teams/" in f"/{folder.key}" else None
-            export = slack.Export(self._source, folder, outer, self._limit)
+        children, export = folder.children(), None
+        place = replace(place, ignores=place.ignores.in_folder(folder, children, self.limit))
+        if folder.suffix == "mbox":  # Apple Mail keeps attachments in here, apart from their mail.
+            place = replace(place, files=place.mail)
+        if not place.sealed and slack.is_export(children):
+            export = slack.Export(
+                self.source, folder, place.export if "/teams/" in f"/{folder.key}" else None, self.limit
+            )
             yield Roster(folder.key, list(export.granted()))
-            # A stray file in an export may come from any conversation, so `--share` must not open it.
-            place = replace(place, export=export, files=[access.OPERATOR])
-        is_maildir = mail.is_maildir(children)
+        in_maildir = mail.is_maildir(children)
         for child in children.values():
-            if is_export and child.name in slack.METADATA:
-                continue
-            hidden = None if is_maildir and mail.is_maildir_folder(child) else unwanted(child.name)
-            if reason := hidden or place.ignores.reason(child) or mail.bookkeeping(child, is_maildir):
-                if not (is_maildir and child.name == "tmp"):
-                    yield refused(child.key, "skipped", reason)
-            elif is_export and child.is_folder and child.name != "teams" and place.export:
-                channel = place.export.channel(child)
-                yield from self.visit(
-                    child, replace(place, channel=channel, files=[access.OPERATOR, channel.principal])
-                )
+            # Maildir++ keeps its folders under names that begin with a dot.
+            hidden = None if in_maildir and child.is_folder else archives.unwanted(child.name)
+            if mail.is_bookkeeping(child, in_maildir):
+                yield refused(child.key, "skipped", mail.BOOKKEEPING, incidental=True)
+            elif reason := hidden or place.ignores.reason(child):
+                yield refused(child.key, "skipped", reason, incidental=reason == archives.HIDDEN)
             else:
-                yield from self.visit(child, place)
+                yield from self._in_export(child, export, place) if export else self.visit(child, place)
+
+    def _in_export(self, child: Node, export: slack.Export, place: _Place) -> Iterator[Change]:
+        if child.name in slack.METADATA:
+            if reason := slack.unread_content(child):
+                yield refused(child.key, "skipped", reason)
+        elif channel := export.channel(child):
+            if not channel.listed:
+                yield refused(
+                    f"{child.key}/(members)", "skipped", "no listing names them, so only the operator reads it"
+                )
+            files = [access.OPERATOR, channel.principal]
+            yield from self.visit(child, replace(place, export=export, channel=channel, files=files, sealed=True))
+        elif slack.is_stray(child):
+            yield from self.visit(child, replace(place, files=[access.OPERATOR], sealed=True))
+        else:
+            yield from self.visit(child, replace(place, export=export))
 
     def _file(self, file: Node, place: _Place) -> Iterator[Change]:
-        if place.export and place.channel and slack.is_day(file) and file.key == f"{place.channel.folder}/{file.name}":
-            unchanged = self._has(file.key, place.export.stamp(file, place.channel))
-            yield Kept(file.key) if unchanged else place.export.day(file, place.channel)
+        export, channel = place.export, place.channel
+        if export and channel and slack.is_day(file) and file.key == f"{channel.folder}/{file.name}":
+            stamp = export.stamp(file, channel)
+            yield Kept(file.key) if self._has(file.key, stamp) else Found(file.key, stamp, export.day(file, channel))
             return
-        stamp = file.stamp and f"{file.stamp}:{digest(place.files, place.mail)[:8]}"
-        file.stamp = stamp  # The audience can change while the file does not, as when its folder becomes an export.
+        # What a file gives can change while it does not: when its folder becomes an export, or a new rule ignores a
+        # part of an archive.
+        rules = place.ignores.patterns if file.suffix == "zip" else ()
+        stamp = file.stamp and f"{file.stamp}:{digest(place.files, place.mail, place.sealed, rules)[:12]}"
         if self._has(file.key, stamp):
             yield Kept(file.key)
-        elif reason := skip_reason(file.name):
+            return
+        if reason := skip_reason(file.name):
             raise Skip(reason)
-        elif not place.export and file.suffix == "zip":
-            yield from self._archive(file, place)
+        form = None if place.sealed else "zip" if file.suffix == "zip" else mail.form(file)
+        folders = f"{Path(self.source.location).name}/{file.key}" if form else ""
+        if form == "message":
+            yield Found(file.key, stamp, mail.message(file, folders, place.mail, self.limit))
+        elif form:
+            yield from self._archive(file, place) if form == "zip" else mail.mbox(file, folders, place.mail, self.limit)
             yield Cursor(file.key, stamp)
-        elif not place.export and (form := mail.form(file)) == "mbox":
-            yield from mail.mbox(file, place.mail, self._limit)
-            yield Cursor(file.key, stamp)
-        elif not place.export and form:
-            yield mail.message(file, place.mail, self._limit)
         else:
-            yield Found(file.key, stamp, RawFile(file.name, file.uri, place.files, file.time, file.read(self._limit)))
+            yield Found(file.key, stamp, RawFile(file.name, file.uri, place.files, file.time, file.read(self.limit)))
 
     def _archive(self, file: Node, place: _Place) -> Iterator[Change]:
-        budget = place.budget or ZipBudget(file.size)
+        budget = place.budget or archives.ZipBudget(file.size)
         with ExitStack() as stack:
             # An archive is read out of order, which is slow through another one's compression.
-            data = io.BytesIO(file.read(self._limit)) if place.archives else stack.enter_context(file.open())
+            data = io.BytesIO(file.read(self.limit)) if place.archives else stack.enter_context(file.open())
             root = ZipNode.root(budget.open(data, place.archives), file)
             if not root.children():
-                raise Skip("the archive is empty")
+                yield refused(file.key, "skipped", "the archive is empty")
             inside = replace(place, ignores=place.ignores.in_archive(file), budget=budget, archives=place.archives + 1)
             yield from self._folder(root, inside)
 
     def _has(self, key: str, stamp: str) -> bool:
-        return bool(stamp) and self._stamps.get(key) == stamp
+        return bool(stamp) and self.stamps.get(key) == stamp

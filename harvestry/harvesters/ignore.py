@@ -1,5 +1,6 @@
 """What a folder holds that is not meant to be read."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,19 @@ from harvestry.harvesters.tree import Node
 from harvestry.workers.readers import decode
 
 _IGNORE_FILES = (".harvestryignore", ".ignore", ".gitignore")
+
+
+def is_pattern(line: str) -> bool:
+    try:
+        GitIgnoreSpec.from_lines([line])
+    except (ValueError, re.error):
+        return False
+    return True
+
+
+def _spec(lines: Sequence[str]) -> GitIgnoreSpec:
+    """As in git, a line that is no pattern matches nothing."""
+    return GitIgnoreSpec.from_lines(filter(is_pattern, lines))
 
 
 @dataclass(frozen=True)
@@ -27,7 +41,7 @@ class Ignores:
 
     @classmethod
     def excluding(cls, patterns: Sequence[str]) -> "Ignores":
-        return cls((_Layer("", GitIgnoreSpec.from_lines(patterns), "--exclude names it"),))
+        return cls((_Layer("", _spec(patterns), "--exclude names it"),))
 
     def in_archive(self, archive: Node) -> "Ignores":
         """A pattern such as "board/*.json" is meant for an archive's paths as well as for a folder's."""
@@ -36,11 +50,19 @@ class Ignores:
     def in_folder(self, folder: Node, children: Mapping[str, Node], limit: int) -> "Ignores":
         base = f"{folder.key}/" if folder.key else ""
         added = [
-            _Layer(base, GitIgnoreSpec.from_lines(decode(file.read(limit)).splitlines()), f"{file.key} names it")
+            _Layer(base, _spec(decode(file.read(limit)).splitlines()), f"{file.key} names it")
             for name in _IGNORE_FILES
             if (file := children.get(name)) and not file.is_folder and not file.oddity
         ]
         return Ignores(self.excludes, (*added, *self.files))
+
+    @property
+    def patterns(self) -> list[str]:
+        return [
+            f"{layer.base} {pattern.pattern!r}"
+            for layer in self.excludes + self.files
+            for pattern in layer.spec.patterns
+        ]
 
     def reason(self, node: Node) -> str | None:
         for layer in self.excludes + self.files:

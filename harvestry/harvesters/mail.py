@@ -1,10 +1,9 @@
-"""Recognises mail on disk: mbox files, Maildirs and single messages."""
+"""Mail on disk: mbox files, Maildirs and single messages."""
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Literal
 
-from harvestry import archives
+from harvestry import archives, mailboxes
 from harvestry.errors import Skip
 from harvestry.harvesters import Change, Found, refused
 from harvestry.harvesters.tree import Node
@@ -12,70 +11,50 @@ from harvestry.payloads import RawMail
 from harvestry.records import digest
 from harvestry.uris import within
 
-Form = Literal["mbox", "message"]
-_MAILDIR = re.compile(r"(?:^|/)(cur|new|tmp)/[^/]+$")
-_BOOKKEEPING = re.compile(r"dovecot[.-].*|courier[a-z]+|subscriptions|maildirfolder|maildirsize|tmp")
-_DRAFTS = re.compile(r"(?i)[/.]drafts?(\.mbox(/mbox)?$|$|/(cur|new)/)|[:;!]2,[A-Z]*D[A-Za-z]*$")
+BOOKKEEPING = "it is a mail program's own file"
+_IN_MAILDIR = re.compile(r"/(cur|new)/\d{9,}[._][^/]*$")
+_FLAGS = re.compile(r"[:;!]2,([A-Za-z]*)$")
+_SERVER_FILES = re.compile(r"dovecot[.-].*|courier[a-z]+|subscriptions|maildirfolder|maildirsize|tmp")
 
 
-def form(node: Node) -> Form | None:
-    """Mail gives rights to those whom it names, so a document that only looks like mail must not pass for it."""
-    has_file_type = re.fullmatch(r"[a-z][a-z0-9]{0,7}", node.suffix) is not None
-    in_maildir = _MAILDIR.search(node.uri) is not None and re.match(r"\d{9,}[._]", node.name) is not None
-    if node.suffix in ("mbox", "mbx"):
-        return "mbox"
-    if node.suffix == "eml" or in_maildir:
-        return "message"
-    if has_file_type and node.suffix != "msg":
-        return None
-    with node.open() as file:
-        head = file.read(8192)
-    if node.suffix == "msg" and head.startswith(archives.OUTLOOK_MAGIC):
-        return "message"
-    if archives.starts_mbox(head):
-        return "mbox"
-    headers = re.split(rb"\n\r?\n", head, maxsplit=1)[0]
-    delivered = _MAILDIR.search(node.uri) or re.search(rb"(?im)^(message-id|received):", headers)
-    return (
-        "message"
-        if delivered and archives.HEADER.match(head) and re.search(rb"(?im)^(from|received):", headers)
-        else None
-    )
+def form(node: Node) -> str | None:
+    return "message" if _IN_MAILDIR.search(node.uri) else mailboxes.form(node.name, node.head)
 
 
 def is_maildir(children: Mapping[str, Node]) -> bool:
     """An archive may have lost the folders that were empty."""
-    return (
-        any(name in children and children[name].is_folder for name in ("cur", "new"))
-        and all(
-            name in ("cur", "new") or name.startswith(".") or _BOOKKEEPING.fullmatch(name) or child.is_folder
-            for name, child in children.items()
-        )
-        and ("cur" in children or children.keys() <= {"new", "tmp"})
-    )
+    folders = {name for name, child in children.items() if child.is_folder}
+    others = [name for name in children.keys() - folders if not name.startswith(".")]
+    has_mail = "cur" in folders or ("new" in folders and folders <= {"new", "tmp"})
+    return has_mail and all(map(_SERVER_FILES.fullmatch, others))
 
 
-def is_maildir_folder(node: Node) -> bool:
-    """Maildir++ keeps its folders under names that begin with a dot."""
-    return node.is_folder and is_maildir(node.children())
+def is_mailbox(node: Node) -> bool:
+    """Apple Mail exports a mailbox as a folder named .mbox."""
+    if node.is_folder:
+        return node.suffix == "mbox" or is_maildir(node.children())
+    return not node.oddity and form(node) is not None
 
 
-def bookkeeping(node: Node, in_maildir: bool) -> str | None:
-    # These files repeat subjects and addresses, which `--share` would otherwise open.
-    if node.suffix == "msf" or (in_maildir and _BOOKKEEPING.fullmatch(node.name)):
-        return "it is a mail program's own file"
-    return None
+def is_bookkeeping(node: Node, in_maildir: bool) -> bool:
+    """These files repeat subjects and addresses, which `--share` would otherwise open."""
+    return node.suffix == "msf" or (in_maildir and _SERVER_FILES.fullmatch(node.name) is not None)
 
 
-def message(node: Node, audience: list[str], limit: int) -> Found:
-    return Found(node.key, node.stamp, RawMail(node.uri, audience, node.read(limit), bool(_DRAFTS.search(node.uri))))
+def message(node: Node, folders: str, audience: list[str], limit: int) -> RawMail:
+    """`folders` is the message's path from the source's own name down."""
+    flags = match[1] if (match := _FLAGS.search(node.name)) else ""
+    if "T" in flags:
+        raise Skip("it is marked as deleted")
+    draft = "D" in flags or _holds_drafts(folders.rpartition("/")[0])
+    return RawMail(node.uri, audience, node.read(limit), draft)
 
 
-def mbox(node: Node, audience: list[str], limit: int) -> Iterator[Change]:
+def mbox(node: Node, folders: str, audience: list[str], limit: int) -> Iterator[Change]:
     """A message's key is its content, since its position changes whenever an earlier one is deleted."""
-    number, draft = 0, bool(_DRAFTS.search(node.uri))
+    number, draft = 0, _holds_drafts(folders)
     with node.open() as file:
-        for number, data in enumerate(archives.split_mbox(file, limit), 1):
+        for number, data in enumerate(mailboxes.split_mbox(file, limit), 1):
             name = digest(data)[:20]
             try:
                 archives.check_size(len(data), limit)
@@ -84,3 +63,7 @@ def mbox(node: Node, audience: list[str], limit: int) -> Iterator[Change]:
                 yield refused(f"{node.key}/message {number}", "skipped", str(skip))
     if not number:
         raise Skip("the mailbox is empty")
+
+
+def _holds_drafts(path: str) -> bool:
+    return not mailboxes.UNSENT.isdisjoint(re.split(r"[/.]", path.lower()))

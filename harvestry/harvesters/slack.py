@@ -1,5 +1,6 @@
 """Recognises a Slack export, and reads who is in which conversation."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
@@ -12,20 +13,18 @@ from msgspec import Struct
 
 from harvestry import access
 from harvestry.errors import Skip
-from harvestry.harvesters import Found
 from harvestry.harvesters.tree import Node
 from harvestry.payloads import RawChat
 from harvestry.records import Source, digest
+from harvestry.text import one_line
 from harvestry.workers.readers import decode
 
 T = TypeVar("T")
 _USER_FILES = ("org_users.json", "users.json")
 _CONVERSATION_FILES = ("channels.json", "groups.json", "mpims.json", "dms.json")
 _LISTINGS = {*_USER_FILES, *_CONVERSATION_FILES}
-METADATA = {
-    *_LISTINGS,
-    *("integration_logs.json", "canvases.json", "lists.json", "file_conversations.json", "huddle_transcripts.json"),
-}
+_OTHER_CONTENT = {"canvases.json", "lists.json", "file_conversations.json", "huddle_transcripts.json"}
+METADATA = {*_LISTINGS, *_OTHER_CONTENT, "integration_logs.json"}
 _DAY = re.compile(r"\d{4}-\d\d-\d\d\.json")
 _ID = re.compile(r'(?<=["@#])\w+(?=["|>\\])')
 
@@ -49,7 +48,7 @@ class _User(Struct):
     @property
     def shown(self) -> str:
         profile = self.profile or _Profile()
-        return self.real_name or profile.real_name or profile.display_name or self.name or self.id
+        return one_line(self.real_name or profile.real_name or profile.display_name or self.name or self.id)
 
     @property
     def address(self) -> str:
@@ -81,9 +80,19 @@ def is_export(children: Mapping[str, Node]) -> bool:
 
 def _has_days(folder: Node) -> bool:
     try:
-        return any(map(is_day, folder.children().values()))
+        return any(b'"ts"' in day.head().replace(b"\0", b"") for day in filter(is_day, folder.children().values()))
     except OSError:
-        return True  # It may well be a conversation, and then the other files must not pass for documents.
+        return True  # It may well be a conversation, and then its files must not pass for documents.
+
+
+def is_stray(node: Node) -> bool:
+    """Whether something in an export is Slack's, yet of no known conversation. `--share` must not open it."""
+    return node.suffix == "json" or node.name.startswith("__") or node.name in ("attachments", "uploads")
+
+
+def unread_content(metadata: Node) -> str | None:
+    has_content = metadata.name in _OTHER_CONTENT and metadata.size > 8
+    return "canvases, lists, huddles and comments on files are not read; export them as files" if has_content else None
 
 
 @dataclass
@@ -91,6 +100,7 @@ class Channel:
     id: str
     title: str
     principal: str
+    listed: bool = False
     public: bool = False
     members: list[str] = field(default_factory=list)
     folder: str = ""  # The key of the folder whose day files are its messages.
@@ -117,7 +127,7 @@ class Export:
         if name not in children:
             return []
         try:
-            listed = msgspec.json.decode(decode(children[name].read(self._limit)) or "[]")
+            listed = json.loads(decode(children[name].read(self._limit)) or "[]", strict=False)
             return [msgspec.convert(entry, kind) for entry in listed or ()]
         except (ValueError, TypeError, Skip) as error:
             raise ValueError(f"the Slack export's {name} cannot be read ({error}); export it again") from error
@@ -131,7 +141,7 @@ class Export:
             title = "Direct message: " + ", ".join(self._names.get(user, user) for user in members)
         if public and conversation.name:
             self._names[conversation.id] = conversation.name
-        channel = Channel(conversation.id, title, access.channel(self._id, conversation.id), public, members)
+        channel = Channel(conversation.id, title, access.channel(self._id, conversation.id), True, public, members)
         # Private ones are entered last, so where two share a name, the folder is not public.
         self._channels |= dict.fromkeys(filter(None, [conversation.id, conversation.name]), channel)
 
@@ -149,19 +159,22 @@ class Export:
                 readers += self._public or []
             yield from ((channel.principal, access.person(u.address)) for u in readers if u.address and not u.deleted)
 
-    def channel(self, folder: Node) -> Channel:
+    def channel(self, folder: Node) -> Channel | None:
         """A conversation that no listing names has no members, so the operator alone reads it."""
-        unlisted = Channel(folder.name, f"#{folder.name}", access.channel(self._id, f"/{folder.key}"))
-        return replace(self._channels.get(unicodedata.normalize("NFC", folder.name), unlisted), folder=folder.key)
+        channel = self._channels.get(unicodedata.normalize("NFC", folder.name))
+        if not folder.is_folder or not (channel or _has_days(folder)):
+            return None
+        channel = channel or Channel(folder.name, f"#{folder.name}", access.channel(self._id, f"/{folder.key}"))
+        return replace(channel, folder=folder.key)
 
     def stamp(self, day: Node, channel: Channel) -> str:
         """A day's text also changes when someone is renamed."""
         return day.stamp and digest(day.stamp, self._stamp, channel.principal, channel.title)
 
-    def day(self, day: Node, channel: Channel) -> Found:
+    def day(self, day: Node, channel: Channel) -> RawChat:
         text = decode(day.read(self._limit))
         mentioned = sorted(set(_ID.findall(text)) & self._names.keys())
-        chat = RawChat(
+        return RawChat(
             channel=channel.id,
             title=channel.title,
             url=f"{self._url}/{quote(channel.id)}",
@@ -170,4 +183,3 @@ class Export:
             addresses={id_: self._users[id_].address for id_ in mentioned if id_ in self._users},
             data=text.encode(),
         )
-        return Found(day.key, self.stamp(day, channel), chat)

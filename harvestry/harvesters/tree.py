@@ -42,7 +42,13 @@ class Node(ABC):
             raise Skip(self.oddity)
         archives.check_size(self.size, limit)
         with self.open() as file:
-            return file.read(self.size + 1 if self.stamp else limit)
+            return file.read(self.size)  # If it has grown since, so has its stamp changed, and the next sync reads it.
+
+    def head(self) -> bytes:
+        if self.oddity or self.is_folder:
+            return b""
+        with self.open() as file:
+            return file.read(1 << 15)
 
     def _place(self, parent_key: str, parent_uri: str, name: str) -> None:
         self.name = name
@@ -95,18 +101,16 @@ class ZipNode(Node):
     @classmethod
     def root(cls, archive: zipfile.ZipFile, file: Node) -> "ZipNode":
         root = cls(archive, file.key, file.uri + "!")
-        for member in archive.infolist():
-            node, steps = root, archives.member_path(member)
+        for steps, member in archives.files(archive):
+            node = root
             for number, step in enumerate(steps, 1):
-                is_file = number == len(steps) and not member.is_dir()
                 # An archive may hold one name twice, and neither may hide the other.
-                while step in node._children and (is_file or not node._children[step].is_folder):
+                while step in node._children and (number == len(steps) or not node._children[step].is_folder):
                     step = f"_{step}"
                 if step not in node._children:
                     node._children[step] = cls(archive, node.key, node.uri, step)
                 node = node._children[step]
-                if is_file:
-                    node._hold(member)
+            node._hold(member)
         return root
 
     def _hold(self, member: zipfile.ZipInfo) -> None:
@@ -114,10 +118,7 @@ class ZipNode(Node):
         self._member, self.is_folder, self.size = member, False, member.file_size
         self.time = timegm((year, min(max(month, 1), 12), *rest))
         self.stamp = f"{member.file_size}:{self.time}:{member.CRC}"
-        if archives.is_encrypted(member):
-            self.oddity = archives.ENCRYPTED
-        elif stat.S_ISLNK(member.external_attr >> 16):
-            self.oddity = "links are not followed"
+        self.oddity = archives.oddity(member)
 
     def children(self) -> dict[str, Node]:
         return dict(sorted(self._children.items()))

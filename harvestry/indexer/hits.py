@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from harvestry.access import Filter
 from harvestry.indexer.analysis import Word, text_terms
-from harvestry.records import Chunk, Kind, Mark
+from harvestry.records import Chunk, Kind, Mark, Source
 
 _LONGEST = 1200  # Characters up to which chunks are joined. A longer hit hides what matched.
 _LINK = re.compile(r"https?://[^\s<>\"]*[^\s<>\".,;:!?)\]']")
@@ -99,7 +99,7 @@ def _parts(chunk: Chunk) -> Iterator[tuple[Mark, str]]:
     return ((mark, chunk.text[mark.offset : end]) for mark, end in zip(chunk.marks, ends, strict=True))
 
 
-def cite(pieces: Sequence[Chunk], score: float, source: str, words: Sequence[Word], filter_: Filter) -> Hit:
+def cite(pieces: Sequence[Chunk], score: float, source: Source, words: Sequence[Word], filter_: Filter) -> Hit:
     """The link and the time are those of the part that has most of the query's words."""
     best, ordered = pieces[0], sorted(pieces, key=lambda piece: piece.start)
     parts = [part for piece in pieces for part in _parts(piece)]
@@ -109,11 +109,13 @@ def cite(pieces: Sequence[Chunk], score: float, source: str, words: Sequence[Wor
         return filter_.selects(part[0]), sum(not terms.isdisjoint(word) for word in words)
 
     mark = (max(parts, key=merit) if len(parts) > 1 else parts[0])[0]
+    # That a copy lies in someone's mailbox would tell that they got a blind copy, and how they filed it.
+    is_private = best.alias and source.owner and not filter_.holds(best)
     return Hit(
         text="".join(piece.text for piece in ordered).strip(),
         title=best.title,
-        uri=mark.link,
-        source=source,
+        uri=best.alias if is_private else mark.link,
+        source="mail" if is_private else source.name,
         authors=list(dict.fromkeys(m.author for piece in ordered for m in piece.marks if m.author)),
         time=None if mark.time is None else datetime.fromtimestamp(mark.time, UTC),
         score=round(score, 4),

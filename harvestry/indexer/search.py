@@ -70,6 +70,7 @@ class Search:
             page = fused[start : start + wanted]
             chunks = self.load([id_ for id_, _ in page])
             ranked += [(chunks[id_], score) for id_, score in page if id_ in chunks and filter_.admits(chunks[id_])]
+            ranked.sort(key=lambda item: (-item[1], not filter_.holds(item[0])))  # Of equal copies, the reader's own.
             if len(ranked := without_copies(ranked)) >= wanted:
                 break
         return ranked

@@ -139,7 +139,7 @@ class VectorIndex:
 
 def _cosines(vector: Vector, vectors: Vector) -> NDArray[np.float32]:
     distances = numkong.cdist(vector[None], vectors, metric="angular", out_dtype="float32")
-    return 1 - np.asarray(distances, np.float32)[0]
+    return 1 - np.asarray(distances, np.float32).ravel()
 
 
 def _write_at(path: Path, offset: int, data: bytes) -> None:

@@ -1,6 +1,8 @@
 """The ledger: every source item, the version that counts, and what became of it."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import Literal
 
 from sqlalchemy import Connection, bindparam, delete, func, select, update
@@ -47,13 +49,15 @@ def settle(db: Connection, outcomes: Mapping[Event, Sequence[Problem]]) -> None:
 
 
 def reopen(db: Connection, ids: Iterable[str]) -> set[str]:
-    """Make the next harvest read these items again. Returns their sources."""
-    ids = list(ids)
-    sources = {source for (source,) in select_in(db, select(items.c.source).distinct(), items.c.id, ids)}
+    """Make the next harvest read these items again, and the containers that they lie in. Returns their sources."""
+    ids, containers = list(ids), defaultdict[str, set[str]](set)
+    for source, key in select_in(db, select(items.c.source, items.c.key), items.c.id, ids):
+        containers[source].update(accumulate(key.split("/"), "{}/{}".format))
     for batch in batches(ids):
         db.execute(update(items).where(items.c.id.in_(batch)).values(stamp="", digest=""))
-    delete_in(db, cursors.c.source, sources)
-    return sources
+    for source, keys in containers.items():
+        save_cursors(db, source, {key: stamp for key, stamp in take_cursors(db, source).items() if key not in keys})
+    return set(containers)
 
 
 def take_cursors(db: Connection, source: str) -> dict[str, str]:

@@ -103,6 +103,7 @@ class Chunker:
                         marks=marks,
                         language=usual,
                         kind=kind,
+                        alias=passage.alias,
                     )
 
     def _cut(self, passage: Passage, parts: Sequence[Part]) -> Iterator[tuple[str, int, str, list[Mark]]]:

@@ -7,7 +7,8 @@ from harvestry.records import Kind, Mark
 
 _CUES: dict[Kind, re.Pattern[str]] = {
     "decision": re.compile(
-        r"\b(?:(?:we|i|they|team|board)(?:'ve| have| has)? (?:decided|agreed|chose|chosen|settled on)|decision(?::| is| record)"
+        r"\b(?:(?:we|i|they|team|board)(?:'ve| have| has)? (?:decided|agreed|chose|chosen|settled on)"
+        r"|decision(?::| is| record)"
         r"|(?:let's|we'll|we will|we're|we are) go(?:ing)? with|(?:was|is|been) (?:decided|agreed)|agreed[:,.]"
         r"|from now on|vote has passed|adr[- ]?\d)"
     ),

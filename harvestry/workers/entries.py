@@ -27,12 +27,13 @@ class MailEntry(Struct, tag="mail"):
 
 
 class ChatEntry(Struct, tag="chat", omit_defaults=True):
-    """A message, or the record of its edit or, with no part, its deletion."""
+    """A message or the record of its edit, with its text and what is attached as two parts. A deletion has none."""
 
     passage: Passage
     ts: str  # Of the message that this is about.
     revision: str  # When it came to read so.
     thread: str = ""
+    is_record: bool = False
 
     @property
     def channel(self) -> str:

@@ -39,6 +39,7 @@ _CHUNKS_A_WRITE = 4096
 _SAMPLE = 100
 # These say nothing about the item in hand, so they end the run and leave it pending.
 _MACHINE_FAULTS = (OSError, OperationalError, MemoryError, HarvestryError)
+_LOST = Refusal(Problem("", "failed", "its payload was lost; the next `harvestry sync` reads it again"), keep=True)
 
 Outcome = Parsed | Refusal
 
@@ -184,9 +185,6 @@ class Worker:
             for start in range(0, len(text), step):
                 languages[language(text[start : start + 1000])] += min(step, len(text[start : start + step]), 10_000)
         return languages
-
-
-_LOST = Refusal(Problem("", "failed", "its payload was lost; the next `harvestry sync` reads it again"), keep=True)
 
 
 def _placed(key: str, problem: Problem) -> Problem:

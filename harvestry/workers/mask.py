@@ -1,7 +1,7 @@
 """Masks credentials.
 
 Kingfisher's rule set knows the keys of several hundred services. It is written for source code, so the rules here
-add what people type in prose: a labelled password, and a key that a sentence's punctuation follows.
+add what people type in prose: a labelled password, and a key that punctuation or another script touches.
 """
 
 import re
@@ -11,27 +11,62 @@ from functools import cache
 from kingfisher_sdk import Rules, Scanner, shannon_entropy
 
 MASK = "[masked]"
-_CLOSING = re.compile(
-    rb"[.,:!?)\]>*\x80-\xff](?<=[\w=/+-]{12}.)[.,:!?)\]>*\x80-\xff]*+(?![!-~])|[\x80-\xff](?=[\w-]{12})"
+Span = tuple[int, int]
+
+# Rules for what only names an account, which Kingfisher needs in order to try a key.
+_NAMES_ONLY = re.compile(r"-(?:id|url|host|domain|name|username|address|repository|pub(?:lic)?-key)(?:\.\d)?$")
+_TOUCHING = re.compile(
+    rb"[.,:!?)\]>*\x80-\xff](?:(?<=[\w=/+-]{12}.)[.,:!?)\]>*]*+(?![!-~])|(?<=[\x80-\xff])(?=[\w-]{12}))"
 )
-_LABEL = rb"(?:pass(?:word|wd|phrase|wort|code)|pwd|secret|token|(?:api|access|secret|private|auth|account)[ _-]?key)"
-_LABELLED = re.compile(
-    _LABEL
-    + rb"""(?P<joint>["'*`]*[ \t]*(?::=|=>|[:=])[*]*[ \t]*|(?: (?:for|to|of|on)(?: [\w.@-]+){1,4})?(?: is(?: now)?:?|:) )"""
-    rb"""(?P<quote>["'`]?)(?P<secret>[^\s"'`]{6,500})""",
-    re.IGNORECASE,
-)
-_ALWAYS = re.compile(
-    rb"://[^\s/:@]{0,200}:([^\s/]{1,500})@[\w\[]"
-    rb"|(?i:\b(?:Bearer|Authorization: ?(?:Basic|Token))) +(?=[\w.~+/-]*[\d=])([\w.~+/-]{16,}=*)"
-    rb"|\b((?:AKIA|ASIA)[A-Z0-9]{16})\b"
+
+# Each has a cue in lower case, which spares most texts the pattern, and one group for the secret.
+_PLAIN_RULES = [
+    (b"@", re.compile(rb":(?://|\\/\\/)[^\s/:]{0,200}:(?!\d{1,5}[/?#])([^\s\"'<>]{1,500}?)@(?![^\s/@]{0,200}@)[\w\[]")),
+    (b"@", re.compile(rb"://((?=[A-Za-z_-]*\d)[\w-]{24,200})@\w")),
+    (b"sig", re.compile(rb"[?&](?:sig|X-Amz-Signature|X-Goog-Signature)=([\w%+/=-]{32,})")),
+    (b"bearer", re.compile(rb"(?i)\bBearer +(?=[\w.~+/-]*[\d=])([\w.~+/-]{16,}=*)")),
+    (b"authorization", re.compile(rb"(?i)Authorization[\"']?: ?[\"']?(?:Basic|Token) +([\w.~+/-]{12,}=*)")),
+    (b"ia", re.compile(rb"A(?<!\w.)[KS]IA[A-Z0-9]{16}\b")),
     # A private key stays one when it is quoted, indented or cut short.
-    rb"|-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
-    rb"((?:(?:[\s>]|\\n)*+(?:[A-Za-z0-9+/=]{16,}+|[A-Za-z0-9+/=]++(?=(?:[\s>]|\\n)*+(?:=\S{4}\s+)?-----END)"
-    rb"|(?:Proc-Type|DEK-Info|Version|Comment): .*))++)"
+    (
+        b"private key",
+        re.compile(
+            rb"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----((?:(?:[\s>]|\\n)*+(?:[A-Za-z0-9+/=]{16,}+"
+            rb"|[A-Za-z0-9+/=]++(?=(?:[\s>]|\\n)*+(?:=\S{4}\s+)?-----END)"
+            rb"|(?:Proc-Type|DEK-Info|Version|Comment): .*))++)"
+        ),
+    ),
+]
+
+_CUES = re.compile(rb"pass|pw|secret|token|key")
+_LABELLED = re.compile(
+    rb"""
+    (?: (?P<password> pass(?:word|wd|phrase|wort|code) | (?<![a-z])(?:pass|pwd?)(?=["']?\ ?[:=]) )
+      | (?<!page)(?<!page_)(?<!next)(?<!next_)(?<!sync)token | secret(?:[ _-]?key)?
+      | key(?:(?<=api.key)|(?<=apikey)|(?<=access.key)|(?<=accesskey)|(?<=private.key)|(?<=accountkey)|(?<=auth.key)) )
+    (?: \ ?\([^()\n]{1,30}\) )?
+    (?P<joint> ["'*`]*[ \t]*(?::=|=>|[:=])\**[ \t]*\n?[ \t]*
+      | (?:\ (?:for|to|of|on)(?:\ [\w.@-]+){1,4})? (?:\ is(?:\ now)?:?|:)\s
+      | (?<=--password)\  | (?<=<password)>
+      | ;\ (?:[^:;\n]{1,40}:\ )?  # The label is a cell of a table.
+    )
+    (?: (?P<quote>```|\*\*|["'`*]) (?P<quoted>[^\s"'`][^\n]{4,200}?) (?P=quote) (?![a-z0-9])
+      | (?P<bare>[^\s"'`]{6,500}) )
+    """,
+    re.VERBOSE,
 )
-# A reference to a secret, such as a variable, a call, a path or a placeholder, is none.
-_REFERENCE = re.compile(rb"[$%{<\[(*/~].*|\w+://.*|[A-Za-z_][\w.]*[(\[].*|[A-Za-z_]+(?:[.-]+[A-Za-z_]+)+|[A-Z]+-\d+")
+# What stands for a secret, or is only about one.
+_REFERENCE = re.compile(
+    rb"""
+      \$[A-Za-z_]+ | \$[A-Z_\d]+ | [$%]?[{(].* | %\w+% | [A-Z_]*PASS[A-Z_]*  # A variable
+    | [a-z_]+(?:\.[A-Za-z_]+)+ | [a-z]+(?:_[a-z]+)+ | [A-Za-z_][\w.]*(?:\(.*\)|[(\[]$|\[.*\])  # Code
+    | [<\[].* | [*x.-]+ | (?i:password|passwd|required|optional|string)  # A placeholder
+    | ~?/.* | \w+://.* | arn:.* | [\w.+-]+@[\w-]+\.[a-z.]{2,} | [A-Z]+-\d+  # A place, an address, a ticket
+    | \d{4}-\d\d-\d\d.* | [\d.]+(?:ms|s|%)  # A time, a measure
+    """,
+    re.VERBOSE,
+)
+_WORDS = re.compile(rb"(?:[a-z]{1,14}\d{0,2}|\d{1,4})(?:[-_./](?:[a-z]{1,14}\d{0,2}|\d{1,4}))+")
 
 
 @cache
@@ -39,42 +74,47 @@ def _scanner() -> Scanner:
     return Scanner(Rules(confidence="low"))
 
 
-def _labelled(data: bytes) -> Iterator[tuple[int, int]]:
-    for match in _LABELLED.finditer(data):
-        secret, is_password = match["secret"], match[0][:1] in b"pP" and match[0][:2].lower() != b"pr"
-        if not match["quote"]:
-            in_query = data[max(0, match.start() - 24) : match.start()].rstrip(b"_-" + _LETTERS)[-1:] in (b"?", b"&")
-            secret = (secret.partition(b"&")[0] if in_query else secret).rstrip(b".,;:)")
-        if _REFERENCE.fullmatch(secret) or len(secret) < 6:
+def _known_keys(data: bytes) -> Iterator[Span]:
+    for variant in {data, _TOUCHING.sub(lambda match: b" " * len(match[0]), data)}:
+        for finding in _scanner().scan(variant):
+            # Its rule for URLs takes a port and a query for a password, so `_PLAIN_RULES` has its own.
+            if not finding.rule_id.endswith("generic-credential-uri") and not _is_name(finding.rule_id):
+                yield finding.location["start_offset"], finding.location["end_offset"]
+
+
+def _is_name(rule: str) -> bool:
+    return _NAMES_ONLY.search(rule) is not None and "webhook" not in rule and "sensitive" not in rule
+
+
+def _labelled(data: bytes, lowered: bytes) -> Iterator[Span]:
+    for cue in _CUES.finditer(lowered):
+        if not (match := _LABELLED.match(lowered, cue.start())):
             continue
-        if is_password:
-            telling = re.search(rb"[\d!@#$%^&*+]", secret) or (match["quote"] or match["joint"] == b"=")
+        start, end = match.span("quoted" if match["quote"] else "bare")
+        secret = data[start:end]
+        if not match["quote"]:
+            in_query = re.search(rb"[?&][\w-]*$", lowered[max(0, cue.start() - 24) : cue.start()])
+            secret = (secret.partition(b"&")[0] if in_query else secret).partition(b"</")[0].rstrip(b".,;:")
+            secret = secret.rstrip(b")") if b"(" not in secret else secret
+        if match["password"]:
+            is_set = match["quote"] or match["joint"] in (b"=", b">", b" ")
+            telling = is_set or re.search(rb"[\d!@#$%^&*+_]", secret.rstrip(b"!?"))
         else:
-            # A token or key may be any harmless value, such as a page's or a parser's, unless it looks random.
-            paging = re.search(
-                rb"(?i)(page|next|sync|cursor|continuation)[_-]?$", data[max(0, match.start() - 14) : match.start()]
-            )
-            telling = not paging and len(secret) >= 16 and re.search(rb"\d", secret) and shannon_entropy(secret) > 3.2
-        if telling:
-            yield match.start("secret"), match.start("secret") + len(secret)
-
-
-_LETTERS = bytes(range(65, 91)) + bytes(range(97, 123))
-
-
-def _spans(data: bytes) -> Iterator[tuple[int, int]]:
-    spaced = _CLOSING.sub(lambda match: b" " * len(match[0]), data)
-    for variant in {data, spaced}:
-        yield from ((f.location["start_offset"], f.location["end_offset"]) for f in _scanner().scan(variant))
-    yield from (match.span(match.lastindex or 0) for match in _ALWAYS.finditer(data))
-    yield from _labelled(data)
+            # A token or key may be any harmless value, such as a parser's or a name, unless it looks random.
+            is_random = len(secret) >= 16 and re.search(rb"\d", secret) and shannon_entropy(secret) > 3.2
+            telling = is_random and b" " not in secret and not _WORDS.fullmatch(secret)
+        if telling and len(secret) >= 5 and not _REFERENCE.fullmatch(secret):
+            yield start, start + len(secret)
 
 
 def mask(text: str) -> str:
-    if len(text) < 12:
+    if len(text) < 10:
         return text
-    data, pieces, done = text.encode(), [], 0
-    for start, end in sorted(_spans(data)):
+    data = text.encode()
+    lowered = data.lower()
+    plain = (m.span(m.lastindex or 0) for cue, rule in _PLAIN_RULES if cue in lowered for m in rule.finditer(data))
+    pieces, done = [], 0
+    for start, end in sorted([*_known_keys(data), *plain, *_labelled(data, lowered)]):
         if start >= done:
             pieces += [data[done:start].decode(errors="ignore"), MASK]
         done = max(done, end)

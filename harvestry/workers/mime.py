@@ -20,7 +20,7 @@ from typing import Any
 import webencodings
 
 from harvestry.access import seconds
-from harvestry.archives import OUTLOOK_MAGIC
+from harvestry.mailboxes import OUTLOOK_MAGIC
 from harvestry.workers.readers import decode, html_text
 
 _ENCODED_WORDS = re.compile(r"=\?[^?\s]+\?[bqBQ]\?[^?]*\?=(?:\s*=\?[^?\s]+\?[bqBQ]\?[^?]*\?=)*")
@@ -48,6 +48,8 @@ def read_letter(data: bytes) -> Letter:
         return _from_outlook(data)
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):
         data = decode(data).encode()
+    if counted := re.match(rb"(\d{1,10}) *\n", data):  # Apple Mail puts the length first, and its own notes last.
+        data = data[counted.end() :][: int(counted[1])]
     message = BytesParser().parsebytes(data.removeprefix(b"\xef\xbb\xbf").lstrip())
     letter = _from_headers(message)
     letter.body = "\n\n".join(_walk(message, letter))
@@ -55,11 +57,19 @@ def read_letter(data: bytes) -> Letter:
 
 
 def _text(data: bytes, charset: str | None) -> str:
-    """By the labels as browsers read them: "gb2312" means GBK, and "latin1" Windows' code page."""
-    encoding = webencodings.lookup(charset or "") if charset not in ("us-ascii", "ascii") else None
-    if encoding:
-        with suppress(UnicodeError):
-            return str(encoding.codec_info.decode(data)[0])
+    """By the labels as browsers read them, in which "gb2312" means GBK."""
+    encoding = webencodings.lookup(charset or "")
+    # "us-ascii" and "iso-8859-1" are what programs write when they do not know, so UTF-8 comes first there.
+    codecs = (
+        ["utf-8", "cp1252"]
+        if encoding and encoding.name == "windows-1252"
+        else [encoding.codec_info.name]
+        if encoding
+        else []
+    )
+    for codec in codecs:
+        with suppress(UnicodeError, LookupError):
+            return data.decode(codec)
     return decode(data)
 
 
@@ -81,7 +91,7 @@ def _words(value: str) -> str:
 def _people(message: Message, *names: str) -> list[tuple[str, str]]:
     # Names are decoded after the split, so that no comma or address inside one counts.
     pairs = email.utils.getaddresses([value.replace(";", ",") for value in _raw(message, *names)], **_LENIENT)
-    return [(_words(name), address) for name, address in pairs if name or address]
+    return [(_words(name), address.strip("'")) for name, address in pairs if name or address]
 
 
 def _ids(message: Message, *names: str) -> list[str]:
@@ -100,8 +110,11 @@ def _from_headers(message: Message) -> Letter:
             label.strip().lower() for value in _raw(message, "x-gmail-labels") for label in _words(value).split(",")
         },
     )
-    if _raw(message, "x-unsent") == ["1"]:
+    if _raw(message, "x-unsent") == ["1"] or (_raw(message, "x-mozilla-draft-info") and not _raw(message, "received")):
         letter.labels.add("draft")
+    # Thunderbird only flags a deleted mail, until it compacts the folder.
+    if any(re.fullmatch(r"\w{3}[89a-fA-F]", status) for status in _raw(message, "x-mozilla-status")):
+        letter.labels.add("trash")
     with suppress(ValueError, OverflowError, IndexError):
         time = email.utils.parsedate_to_datetime(_raw(message, "date")[0])
         letter.time = seconds(time) if 1970 <= time.year < 9999 else None

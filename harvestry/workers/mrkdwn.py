@@ -1,8 +1,10 @@
 """A Slack message as the text that its readers see."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
+
+from harvestry.workers.readers import html_text
 
 Json = dict[str, Any]
 _TAG = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
@@ -72,17 +74,21 @@ def _files(message: Json) -> Iterator[str]:
     for file in message.get("files") or filter(None, [message.get("file")]):
         if name := file.get("title") or file.get("name"):
             yield f"[file: {_escaped(name)}]"
-            yield _escaped(file.get("plain_text") or file.get("preview"))
+            preview = file.get("plain_text") or file.get("preview") or ""
+            yield _escaped(html_text(preview) if preview.startswith("<document>") else preview)  # Posts are markup.
 
 
-def render(message: Json, names: Mapping[str, str]) -> str:
+def render(message: Json, names: Mapping[str, str]) -> tuple[str, str]:
+    """The message's own text, and that of its attachments and files."""
     text, blocks = message.get("text") or "", message.get("blocks") or []
     # A person's rich text repeats `text`. A bot's blocks are the message, and `text` only its notification.
     repeats = text and not message.get("bot_id") and all(block.get("type") == "rich_text" for block in blocks)
-    lines = [text, *([] if repeats else _lines(blocks))]
+    attached: list[str] = []
     for attachment in message.get("attachments") or ():
-        lines += list(filter(None, _lines(attachment))) or [attachment.get("fallback") or ""]
-    shown = [_resolve(line, names).strip() for line in [*lines, *_files(message)]]
-    if len(shown) > 1 and shown[0] in "\n".join(shown[1:]):
-        del shown[0]
-    return "\n".join(filter(None, shown))
+        attached += list(filter(None, _lines(attachment))) or [attachment.get("fallback") or ""]
+
+    def shown(lines: Iterable[str]) -> str:
+        return "\n".join(filter(None, (_resolve(line, names).strip() for line in lines)))
+
+    text, laid_out = shown([text]), "" if repeats else shown(_lines(blocks))
+    return laid_out if text in laid_out else f"{text}\n{laid_out}".strip(), shown([*attached, *_files(message)])

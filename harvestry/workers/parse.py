@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from urllib.parse import quote
 
-from harvestry import access, archives
+from harvestry import access, archives, mailboxes
 from harvestry.errors import Skip, describe
 from harvestry.payloads import RawChat, RawFile, RawMail
 from harvestry.records import Part, Passage, Problem, digest
@@ -64,6 +65,7 @@ class _Context:
     uri: str
     audience: list[str]
     origin: Part  # Its author and time.
+    alias: str = ""
     path: str = ""
     depth: int = 0
 
@@ -89,12 +91,13 @@ class _Parser:
 
     def mail(self, raw: RawMail) -> None:
         letter = read_letter(raw.data)
-        if junk := letter.labels & {"spam", "trash"}:
-            raise Skip(f"Gmail has it in {min(junk).title()}")
-        sent = not raw.draft and not letter.labels & {"draft", "drafts"}
+        if junk := letter.labels & mailboxes.DISCARDED:
+            raise Skip(f"its mail program has it in {min(junk).title()}")
+        sent = not raw.draft and not letter.labels & mailboxes.UNSENT
         addresses = [address for _, address in letter.senders] + (letter.recipients if sent else [])
         people = {access.person(clean(address)) for address in addresses if re.fullmatch(r"\S+@\S+", address)}
-        passage = self._letter(letter, _Context(raw.uri, sorted({*raw.audience, *people}), Part("")))
+        alias = "mid:" + quote(_label(letter.message_id) or digest(raw.data), safe="@")
+        passage = self._letter(letter, _Context(raw.uri, sorted({*raw.audience, *people}), Part(""), alias))
         references = [digest(id_) for id_ in letter.references[:1] + letter.references[1:][-_MOST_REFERENCES:]]
         self.parsed.entries.append(MailEntry(passage, letter.message_id and digest(letter.message_id), references))
 
@@ -108,7 +111,7 @@ class _Parser:
         for name, data in letter.attachments:
             self._inner(name, data, replace(context, origin=part).inside(name, "attachment"))
         identity = digest(letter.message_id or letter.time, part.address, text.split())
-        return Passage(letter.subject or "(no subject)", context.audience, identity, [part])
+        return Passage(letter.subject or "(no subject)", context.audience, identity, [part], context.alias)
 
     def _inner(self, name: str, data: bytes, context: _Context) -> None:
         with self.guard(context.path):
@@ -117,29 +120,25 @@ class _Parser:
             self.file(name, data, context)
 
     def file(self, name: str, data: bytes, context: _Context) -> None:
-        suffix = name.rpartition(".")[2].lower()
-        if suffix == "zip":
+        if name.lower().endswith(".zip"):
             self._archive(data, context)
-        elif suffix == "mbox":
-            for number, message in enumerate(archives.split_mbox(io.BytesIO(data), self._max_file), 1):
+        elif (form := mailboxes.form(name, lambda: data[: 1 << 15])) == "mbox":
+            for number, message in enumerate(mailboxes.split_mbox(io.BytesIO(data), self._max_file), 1):
                 self._inner("mail.eml", message, context.inside(str(number), "mail"))
-        elif suffix == "eml" or (suffix == "msg" and data.startswith(archives.OUTLOOK_MAGIC)):
+        elif form:
             self.parsed.entries.append(FileEntry(self._letter(read_letter(data), context)))
         else:
             self._document(name, data, context)
 
     def _archive(self, data: bytes, context: _Context) -> None:
         archive = self._budget.open(io.BytesIO(data), context.uri.count("member="))
-        for member in archive.infolist():
-            if not member.is_dir() and (steps := archives.member_path(member)):
-                inside = context.inside("/".join(steps), "member")
-                with self.guard(inside.path):
-                    if reason := next(filter(None, map(archives.unwanted, steps)), None):
-                        raise Skip(reason)
-                    if archives.is_encrypted(member):
-                        raise Skip(archives.ENCRYPTED)
-                    archives.check_size(member.file_size, self._max_file)
-                    self._inner(steps[-1], archive.read(member), inside)
+        for steps, member in archives.files(archive):
+            inside = context.inside("/".join(steps), "member")
+            with self.guard(inside.path):
+                if reason := next(filter(None, map(archives.unwanted, steps)), archives.oddity(member)):
+                    raise Skip(reason)
+                archives.check_size(member.file_size, self._max_file)
+                self._inner(steps[-1], archive.read(member), inside)
 
     def _document(self, name: str, data: bytes, context: _Context) -> None:
         content, origin = readers.read(name, data), context.origin
@@ -147,9 +146,11 @@ class _Parser:
         if not parts:
             raise Skip("it holds no text")
         for part in parts:
-            part.link, part.time = within(context.uri, part.link), origin.time
+            # An anchor that is made from a heading hides a credential from the rules.
+            is_safe = "=" in part.link or _label(part.heading) == one_line(part.heading)
+            part.link, part.time = within(context.uri, part.link if is_safe else ""), origin.time
             if not part.author:
                 part.author, part.address = origin.author, origin.address
-        passage = Passage(content.title or name, context.audience, digest(name, data), parts)
+        passage = Passage(content.title or name, context.audience, digest(name, data), parts, context.alias)
         self.parsed.entries.append(FileEntry(passage))
         self.parsed.problems += [Problem(context.path, "skipped", gap) for gap in content.gaps]

@@ -7,6 +7,7 @@ of its own. Everyone else, the operator included, meets the text once.
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby
 
 from msgspec.structs import replace
 
@@ -14,85 +15,99 @@ from harvestry.access import OPERATOR
 from harvestry.records import Passage
 from harvestry.workers.entries import MailEntry
 
-# Comparing costs lines times earlier text. Past these limits, a quote is simply kept.
-_MOST_EARLIER = 100
-_MOST_CHARACTERS = 200_000
+Readers = frozenset[str]
 
-_FIELDS = "From|Sent|Date|To|Cc|Subject|Von|Gesendet|An|Betreff|De|Envoyé|À|Objet|Enviado(?: el)?|Para|Asunto"
-_FIELD = re.compile(rf"[\s>]*\*?(?:{_FIELDS}) ?:\*?\s")
-_DIVIDER = re.compile(r"[\s>]*(?:-{2,} ?\w[^-]{5,40}-{2,}|_{20,}|Begin forwarded message:)\s*$")
-_ATTRIBUTION = re.compile(
-    r".*\b(?:wrote|writes|schrieb|a écrit|escribió|ha scritto|schreef|escreveu|писал)\b.{0,80}:\s*$"
+_RUN = 4  # Text is compared by runs of this many words, which survive quote marks and a new wrapping.
+_LONGEST = 1_000_000  # Characters. A longer mail is not compared.
+_SENDER = re.compile(r"\s*\*?(?:From|Von|De|Da|Van) ?:\*?\s")
+_FIELD = re.compile(
+    r"\s*\*?(?:From|Sent|Date|To|Cc|Subject|Von|Gesendet|An|Betreff|De|Envoyé|À|Objet|Enviado(?: el)?|Para|Asunto"
+    r"|Da|Inviato|A|Oggetto|Van|Verzonden|Aan|Onderwerp) ?:\*?\s"
 )
-_OPENING = re.compile(r"(?:On|Am|Le|El|Il|Op|Em) .*\d")
+_DIVIDER = re.compile(
+    r"\s*(?:-{2,} ?(?i:original|forwarded|ursprüngliche)\b[^-]{5,20}-{2,}|Begin forwarded message:)\s*$"
+)
+_WROTE = r"(?:wrote|writes|a écrit|escribió|ha scritto|escreveu|(?:schrieb|schreef) [^:]{1,120})"
+_ATTRIBUTION = re.compile(
+    rf"(?:(?:On|Am|Le|El|Il|Op|Em) .{{0,40}}\d.{{0,160}}|(?:[A-Z<\"]\S*\s){{1,4}})\b{_WROTE}\s?:\s*$"
+)
 
 
-def _words(text: str) -> str:
-    """What survives quote marks and a new wrapping."""
-    words = " ".join(re.findall(r"\w+", text))
-    return f" {words} " if words else ""
+def _framing(lines: Sequence[str]) -> set[int]:
+    """The lines that a mail program puts above a quote: who wrote it and when, or its headers."""
+    found = {number for number, line in enumerate(lines) if _DIVIDER.match(line)}
+    for number, line in enumerate(lines):
+        if _ATTRIBUTION.match(line):
+            found.add(number)
+        if line[:3] in ("On ", "Am ", "Le ", "El ") and _ATTRIBUTION.match(" ".join(lines[number : number + 2])):
+            found |= {number, number + 1} if not line.rstrip().endswith((".", ":", "!", "?")) else set()
+    for is_field, group in groupby(enumerate(lines), key=lambda numbered: bool(_FIELD.match(numbered[1]))):
+        if is_field and len(block := list(group)) > 1 and _SENDER.match(block[0][1]):
+            found |= {number for number, _ in block}
+    return found
 
 
-def _unmarked_quote(lines: Sequence[str]) -> int:
-    """Where an earlier mail begins that is appended under its headers, as Outlook does it."""
-    for number, line in enumerate(lines[:-1]):
-        if not line.startswith(">") and (
-            _ATTRIBUTION.match(line) or (_FIELD.match(line) and _FIELD.match(lines[number + 1]))
-        ):
-            following = next((later for later in lines[number + 1 : number + 4] if later.strip()), "")
-            if not following.lstrip().startswith(">"):
-                return number
-    return len(lines)
+class _Said:
+    """Who can read each run of words in the mails so far."""
+
+    def __init__(self) -> None:
+        self._readers: dict[int, Readers] = {}
+
+    def add(self, lines: Sequence[list[str]], audience: Readers) -> None:
+        words, unions = [word for line in lines for word in line], {frozenset[str](): audience}
+        runs = [hash(run) for run in zip(*(words[start:] for start in range(_RUN)), strict=False)]
+        for key in runs + [hash(tuple(line)) for line in lines if len(line) < _RUN]:
+            before = self._readers.get(key, frozenset())
+            self._readers[key] = unions.get(before) or unions.setdefault(before, before | audience)
+
+    def readers(self, words: Sequence[str], start: int, end: int, marked: bool) -> Readers:
+        """Those who have met a line, which is a range of a mail's words."""
+        if end - start >= _RUN:
+            return frozenset.intersection(*{self._of(words[at : at + _RUN]) for at in range(start, end - _RUN + 1)})
+        # A word or two may be the writer's own, unless they are marked as quoted or their neighbours match too.
+        around = (words[at : at + _RUN] for at in range(max(0, end - _RUN), min(start, len(words) - _RUN) + 1))
+        return frozenset().union(*map(self._of, around), self._of(words[start:end]) if marked else ())
+
+    def _of(self, words: Sequence[str]) -> Readers:
+        return self._readers.get(hash(tuple(words)), frozenset())
 
 
-def _lacking(
-    lines: Sequence[str], audience: frozenset[str], earlier: Sequence[tuple[frozenset[str], str]]
-) -> list[frozenset[str]]:
+def _lacking(lines: Sequence[str], split: Sequence[list[str]], audience: Readers, said: _Said) -> list[Readers]:
     """For each line, the readers who have it nowhere else."""
-    unmarked, lacking, below = _unmarked_quote(lines), [], audience
-    attributed = False
+    framing, marked = _framing(lines), [line.lstrip().startswith(">") for line in lines]
+    # Outlook marks no line, and appends the earlier mail under its headers.
+    appended = min((number for number in framing if not any(marked[number : number + 4])), default=len(lines))
+    words, ends = [word for line in split for word in line], list(accumulate(map(len, split)))
+    lacking, below = [audience] * len(lines), audience
     for number in reversed(range(len(lines))):
-        line, readers = lines[number], audience
-        is_quoted, words = line.lstrip().startswith(">") or number > unmarked, _words(line)
-        if is_quoted and words:
-            for others, text in earlier:
-                if not readers.isdisjoint(others) and words in text:
-                    readers -= others
-        introduces = _ATTRIBUTION.match(line) or _DIVIDER.match(line) or (attributed and _OPENING.match(line))
-        # What only frames a quote goes where the quote goes.
-        if not words or (
-            OPERATOR in readers
-            and (introduces or (number >= unmarked and _FIELD.match(line) and "From" not in line[8:]))
-        ):
-            readers = below if words or is_quoted else audience
-        attributed = bool(_ATTRIBUTION.match(line)) and not _OPENING.match(line)
-        below = readers if words else below
-        lacking.append(readers)
-    return lacking[::-1]
+        is_quoted = marked[number] or number > appended
+        if number in framing or (is_quoted and not split[number]):
+            lacking[number] = below  # It goes where the quote goes.
+        elif split[number]:
+            start, end = ends[number] - len(split[number]), ends[number]
+            met = said.readers(words, start, end, marked[number]) if is_quoted else frozenset()
+            lacking[number] = below = audience - met
+    return lacking
 
 
 def mail_passages(entries: Sequence[MailEntry]) -> Iterator[Passage]:
-    earlier: list[tuple[frozenset[str], str]] = []
-    copies: set[tuple[str, frozenset[str]]] = set()
+    said, copies = _Said(), set[tuple[str, Readers]]()
     # A date can be wrong, but a reply always has more ancestors than its parent.
     for entry in sorted(entries, key=lambda e: (len(set(e.references)), e.passage.parts[0].time or 0)):
-        passage, part = entry.passage, entry.passage.parts[0]
-        audience = frozenset(passage.audience)
+        passage, part, audience = entry.passage, entry.passage.parts[0], frozenset(entry.passage.audience)
         if (passage.identity, audience) in copies:
             continue
         copies.add((passage.identity, audience))
-        if len(part.text) > _MOST_CHARACTERS:
+        if len(entries) == 1 or len(part.text) > _LONGEST:
             yield passage
             continue
         lines = part.text.split("\n")
-        kept: dict[frozenset[str], list[str]] = defaultdict(list)
-        for line, readers in zip(lines, _lacking(lines, audience, earlier[: -_MOST_EARLIER - 1 : -1]), strict=True):
-            if OPERATOR in readers:
-                kept[audience].append(line)
-            elif readers:
-                kept[readers].append(re.sub(r"^[\s>]+", "> ", line))
-        own = re.sub(r"\n\s*\n", "\n\n", "\n".join(kept.pop(audience, []))).strip()
-        yield replace(passage, parts=[replace(part, text=own or passage.title)])
-        for readers, quoted in kept.items():
-            yield replace(passage, audience=sorted(readers), parts=[replace(part, text="\n".join(quoted).strip())])
-        earlier.append((audience, _words(part.text)))
+        split = [re.findall(r"\w+", line) for line in lines]
+        kept: dict[Readers, list[str]] = defaultdict(list)
+        for line, readers in zip(lines, _lacking(lines, split, audience, said), strict=True):
+            if readers:
+                kept[audience if OPERATOR in readers else readers].append(line)
+        for readers in dict.fromkeys([audience, *kept]):
+            text = re.sub(r"\n\s*\n", "\n\n", "\n".join(kept[readers])).strip() or passage.title
+            yield replace(passage, audience=sorted(readers), parts=[replace(part, text=text)])
+        said.add(split, audience)

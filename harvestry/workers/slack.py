@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 from msgspec.structs import replace
 
@@ -56,16 +57,18 @@ def _entry(message: Json, chat: RawChat) -> ChatEntry | None:
     elif edited := message.get("edited"):
         revision = _ts(edited.get("ts") or ts)
     thread = _ts(message["thread_ts"]) if message.get("thread_ts") else ""
-    gone = subtype == "message_deleted" or message.get("subtype") == "tombstone"
-    text = "" if gone else render(message, chat.names)
-    if not text and not gone and revision == ts:
+    passage = Passage(chat.title, [access.OPERATOR, chat.principal], chat.channel, [])
+    if subtype == "message_deleted" or message.get("subtype") == "tombstone":
+        return ChatEntry(passage, ts, revision, thread)
+    text, attached = render(message, chat.names)
+    if not text and not attached and revision == ts:
         return None
     author, link = _author(message, chat), f"{chat.url}/p{ts.replace('.', '')}"
     if thread not in ("", ts):
         link += f"?thread_ts={thread}&cid={chat.channel}"
-    part = Part(text, link, author=author, address=chat.addresses.get(message.get("user", ""), ""), time=int(ts[:-7]))
-    passage = Passage(chat.title, [access.OPERATOR, chat.principal], chat.channel, [part] if text else [])
-    return ChatEntry(passage, ts, revision, thread)
+    address = chat.addresses.get(message.get("user", ""), "")
+    passage.parts = [Part(text, link, author=author, address=address, time=int(ts[:-7])), Part(attached)]
+    return ChatEntry(passage, ts, revision, thread, is_record=subtype == "message_changed")
 
 
 def _author(message: Json, chat: RawChat) -> str:
@@ -76,21 +79,22 @@ def _author(message: Json, chat: RawChat) -> str:
     return str(next(filter(None, names), user or message.get("bot_id") or "unknown"))
 
 
-def _current(entries: Iterable[ChatEntry]) -> list[ChatEntry]:
-    """Each message as it last read, in order."""
-    latest: dict[str, ChatEntry] = {}
-    # A deletion is final, and at one revision the message itself says more than the record of its edit.
-    for entry in sorted(entries, key=lambda e: (not e.passage.parts, e.revision, bool(e.thread))):
-        earlier = latest.get(entry.ts)
-        if earlier and earlier.passage.parts and entry.passage.parts:
-            part = replace(earlier.passage.parts[0], text=entry.passage.parts[0].text)
-            entry = replace(entry, passage=replace(entry.passage, parts=[part]), thread=entry.thread or earlier.thread)
-        latest[entry.ts] = entry
-    return [entry for _, entry in sorted(latest.items()) if entry.passage.parts]
+def _current(entries: Iterable[ChatEntry]) -> Iterator[ChatEntry]:
+    """Each message as it last read, in order, with one part."""
+    for _, group in groupby(sorted(entries, key=lambda e: (e.ts, e.revision)), key=lambda entry: entry.ts):
+        revisions = list(group)
+        if all(revision.passage.parts for revision in revisions):
+            # The record of an edit holds the new text, and often nothing else.
+            first, last = min(revisions, key=lambda revision: revision.is_record), revisions[-1]
+            attached = next(filter(None, (revision.passage.parts[1].text for revision in reversed(revisions))), "")
+            part = replace(first.passage.parts[0], text=f"{last.passage.parts[0].text}\n{attached}".strip())
+            thread = max(revision.thread for revision in revisions)
+            if part.text:
+                yield replace(first, passage=replace(first.passage, parts=[part]), thread=thread)
 
 
 def chat_documents(entries: Iterable[ChatEntry]) -> Iterator[Document]:
-    messages = _current(entries)
+    messages = list(_current(entries))
     # A parent that was exported before its first reply does not say that it is one.
     parents = {message.thread for message in messages if message.thread not in ("", message.ts)}
     groups: dict[str, list[ChatEntry]] = defaultdict(list)

@@ -1,0 +1,84 @@
+"""Tells mail from other files, and splits an mbox. Both are needed in folders and in attachments."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import IO, Literal
+
+OUTLOOK_MAGIC = b"\xd0\xcf\x11\xe0"
+# Folders and labels, as mail programs name them. The addressees of unsent mail have never seen it.
+UNSENT = {
+    *("draft", "drafts", "outbox", "unsent messages", "entwurf", "entwürfe", "brouillon", "brouillons", "borrador"),
+    *("borradores", "bozza", "bozze", "concept", "concepten", "rascunho", "rascunhos", "utkast", "черновик"),
+    *("черновики", "下書き", "草稿"),
+}
+DISCARDED = {
+    "spam",
+    "trash",
+    "papierkorb",
+    "corbeille",
+    "papelera",
+    "cestino",
+    "prullenbak",
+    "lixeira",
+    "корзина",
+    "спам",
+}
+# Mail gives rights to those whom it names, so a document that only looks like mail must not pass for it.
+_DOCUMENTS = {"txt", "text", "md", "markdown", "rst", "log", "patch", "diff", "csv", "json", "htm", "html"}
+_SEPARATOR = re.compile(rb"(?:\xef\xbb\xbf)?From (?:\S*\s*$|\S+@\S+ |.{0,400}\d:\d\d)")
+_HEADER = re.compile(rb"(?:\xef\xbb\xbf)?[!-9;-~]+:")
+_USUAL_HEADERS = re.compile(rb"(?im)^(from|to|date|subject|message-id|received|return-path|x-gm-thrid):")
+_ESCAPED = re.compile(rb"^>(>*From )", re.MULTILINE)
+_LONGEST_LINE = _LONGEST_HEADERS = 1 << 20
+
+
+def _usual_headers(data: bytes) -> set[bytes]:
+    block = re.split(rb"\n\r?\n", data, maxsplit=1)[0] if _HEADER.match(data) else b""
+    return {name.lower() for name in _USUAL_HEADERS.findall(block)}
+
+
+def form(name: str, head: Callable[[], bytes]) -> Literal["mbox", "message"] | None:
+    """Mail programs name a mailbox after its folder, which may be anything, so its first bytes are asked."""
+    suffix = name.rpartition(".")[2].lower() if "." in name else ""
+    if suffix in ("mbox", "mbx"):
+        return "mbox"
+    if suffix in ("eml", "emlx", "wdseml"):
+        return "message"
+    if suffix in _DOCUMENTS:
+        return None
+    data = head()
+    first, _, rest = data.lstrip().partition(b"\n")
+    if _SEPARATOR.match(first) and _usual_headers(rest):
+        return "mbox"
+    has_type = re.fullmatch(r"[a-z][a-z0-9]{0,7}", suffix) and suffix != "msg"
+    is_delivered = not has_type and len(usual := _usual_headers(data)) > 1 and usual & {b"message-id", b"received"}
+    return "message" if is_delivered or (suffix == "msg" and data.startswith(OUTLOOK_MAGIC)) else None
+
+
+def split_mbox(file: IO[bytes], limit: int) -> Iterator[bytes]:
+    """Each message, in flat memory. One that is over the limit comes cut short, though still over it.
+
+    Many writers do not escape a body line that begins with "From ", so headers must follow a separator.
+    """
+    message = bytearray()
+    while line := file.readline(_LONGEST_LINE):
+        if b"From " in line[:8] and _SEPARATOR.match(line):
+            headers = bytearray()
+            while len(headers) < _LONGEST_HEADERS and (following := file.readline(_LONGEST_LINE)):
+                headers += following
+                if not following.strip() or not _HEADER.match(headers):
+                    break
+            if not message[:100].strip() or len(_usual_headers(bytes(headers))) > 1:
+                yield from _finished(message, limit)
+                message, line = bytearray(), b""
+            line += headers
+        if len(message) <= limit:
+            message += line
+    yield from _finished(message, limit)
+
+
+def _finished(message: bytearray, limit: int) -> Iterator[bytes]:
+    if len(message) > limit:
+        yield bytes(message)
+    elif body := bytes(message).strip(b"\r\n"):
+        yield _ESCAPED.sub(rb"\1", body) + b"\n"
