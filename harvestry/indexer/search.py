@@ -18,7 +18,7 @@ Ranked = list[tuple[Chunk, float]]
 
 _DEPTH = 100  # Of each leg.
 _DEEPEST = 6400
-_WORDS_SHARE = 0.55
+_WORDS_SHARE = 0.5
 _UNSURE_SHARE = 0.999  # Where the model cannot read the query, vectors only order what words leave equal.
 _RERANKED = 20
 _RERANK_WEIGHT = 0.12  # Of a logit, beside fused scores from 0 to 1.

@@ -42,6 +42,13 @@ class Model(Protocol):
         """One logit of relevance for each text."""
 
 
+def plain(tokenizer: "Tokenizer") -> "Tokenizer":
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    tokenizer.encode_special_tokens = True  # A "[SEP]" in a document is text.
+    return tokenizer
+
+
 def resolve(name: str) -> str:
     """A preset, a hub's model or a folder, by the name under which an index records it."""
     if name in PRESETS:

@@ -12,6 +12,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer
 
+from harvestry.models import plain
 from harvestry.records import digest
 from harvestry.settings import Settings
 
@@ -40,13 +41,6 @@ def _converted(name: str, cache: Path, cross: bool) -> Path:
                 (target / "properties.json").write_bytes(msgspec.json.encode(convert(name, cross, target)))
                 target.rename(folder)
     return folder
-
-
-def plain(tokenizer: Tokenizer) -> Tokenizer:
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    tokenizer.encode_special_tokens = True  # A "[SEP]" in a document is text.
-    return tokenizer
 
 
 class FastModel:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from tokenizers import Tokenizer
 
-from harvestry.models.fast import plain
+from harvestry.models import plain
 from harvestry.models.files import fetching, weights_digest
 
 
