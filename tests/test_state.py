@@ -1,10 +1,12 @@
 import sqlite3
 import stat
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from corpus import ADA, CLEO
 
 from harvestry import Harvestry, HarvestryError
 from harvestry.state import schema
@@ -36,3 +38,18 @@ def test_variables_override_the_file_and_mistakes_are_named(home, monkeypatch):
     (home.home / "harvestry.toml").write_text("modle = 'english'")
     with pytest.raises(HarvestryError, match=r"modle.*harvestry\.toml"):
         Harvestry()
+
+
+@pytest.mark.parametrize("dump", sorted(Path(__file__).parent.glob("homes/*.sql")), ids=lambda dump: dump.stem)
+def test_the_state_of_every_release_opens_whole(dump, tmp_path):
+    """A release that changes what is stored adds a dump here. None is ever edited."""
+    with closing(sqlite3.connect(tmp_path / "state.db")) as db:
+        db.execute("PRAGMA journal_mode=WAL")
+        db.executescript(dump.read_text())
+    with Harvestry(tmp_path) as home:
+        home.audit()
+        assert {user: {hit.text for hit in home.search("van", user=user)} for user in (ADA, CLEO)} == {
+            ADA: {"Who has the van keys?", "Ada Okafor: Sell the van."},
+            CLEO: {"The kiln is fired on Mondays."},
+        }
+        assert [problem.name for problem in home.problems()] == ["bad.pdf"]
