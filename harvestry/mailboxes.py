@@ -1,9 +1,13 @@
 """Tells mail from other files, and splits an mbox. Both are needed in folders and in attachments."""
 
+import io
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
 from typing import IO, Literal
 
+UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 OUTLOOK_MAGIC = b"\xd0\xcf\x11\xe0"
 # Folders and labels, as mail programs name them. The addressees of unsent mail have never seen it.
 UNSENT = {
@@ -60,11 +64,11 @@ def split_mbox(file: IO[bytes], limit: int) -> Iterator[bytes]:
 
     Many writers do not escape a body line that begins with "From ", so headers must follow a separator.
     """
-    message = bytearray()
-    while line := file.readline(_LONGEST_LINE):
+    message, lines = bytearray(), _lines(file)
+    for line in lines:
         if b"From " in line[:8] and _SEPARATOR.match(line):
             headers = bytearray()
-            while len(headers) < _LONGEST_HEADERS and (following := file.readline(_LONGEST_LINE)):
+            while len(headers) < _LONGEST_HEADERS and (following := next(lines, b"")):
                 headers += following
                 if not following.strip() or not _HEADER.match(headers):
                     break
@@ -75,6 +79,17 @@ def split_mbox(file: IO[bytes], limit: int) -> Iterator[bytes]:
         if len(message) <= limit:
             message += line
     yield from _finished(message, limit)
+
+
+def _lines(file: IO[bytes]) -> Iterator[bytes]:
+    """An mbox is bytes, but an editor or an old Mac may have saved it as text. Read as one mail, it would leak."""
+    first = file.readline(_LONGEST_LINE)
+    is_wide = first.startswith(UTF16_MARKS)
+    if not is_wide and b"\r" not in first.rstrip():
+        return chain([first], iter(partial(file.readline, _LONGEST_LINE), b""))
+    file.seek(0)
+    text = io.TextIOWrapper(file, "utf-16" if is_wide else "latin-1")
+    return (line.encode("utf-8" if is_wide else "latin-1") for line in iter(partial(text.readline, _LONGEST_LINE), ""))
 
 
 def _finished(message: bytearray, limit: int) -> Iterator[bytes]:

@@ -177,11 +177,17 @@ LINES = st.sampled_from(
 )
 
 
-@given(st.lists(st.lists(LINES, max_size=6), min_size=1, max_size=4), st.sampled_from([b"\n", b"\r\n"]), st.booleans())
-def test_an_mbox_splits_into_the_mails_that_made_it(bodies, line_end, escaped):
+@given(
+    st.lists(st.lists(LINES, max_size=6), min_size=1, max_size=4),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.booleans(),
+)
+def test_an_mbox_splits_into_the_mails_that_made_it(bodies, line_end, encoding, escaped):
     mails = [mail(f"m{n}", "\n".join([*lines, "end"])) for n, lines in enumerate(bodies)]
-    box = mbox(*(m.replace(b"\nFrom ", b"\n>From ") if escaped else m for m in mails)).replace(b"\n", line_end)
-    assert [m.replace(b"\r", b"").strip() for m in split_mbox(io.BytesIO(box), 10_000)] == mails
+    box = mbox(*(m.replace(b"\nFrom ", b"\n>From ") if escaped else m for m in mails))
+    saved = io.BytesIO(box.decode().replace("\n", line_end).encode(encoding))
+    assert [m.replace(b"\r", b"").strip() for m in split_mbox(saved, 10_000)] == mails
 
 
 @pytest.mark.parametrize(

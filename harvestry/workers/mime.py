@@ -20,7 +20,7 @@ from typing import Any
 import webencodings
 
 from harvestry.access import seconds
-from harvestry.mailboxes import OUTLOOK_MAGIC
+from harvestry.mailboxes import OUTLOOK_MAGIC, UTF16_MARKS
 from harvestry.workers.readers import decode, html_text
 
 _ENCODED_WORDS = re.compile(r"=\?[^?\s]+\?[bqBQ]\?[^?]*\?=(?:\s*=\?[^?\s]+\?[bqBQ]\?[^?]*\?=)*")
@@ -46,7 +46,7 @@ class Letter:
 def read_letter(data: bytes) -> Letter:
     if data.startswith(OUTLOOK_MAGIC):
         return _from_outlook(data)
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+    if data.startswith(UTF16_MARKS):
         data = decode(data).encode()
     if counted := re.match(rb"(\d{1,10}) *\n", data):  # Apple Mail puts the length first, and its own notes last.
         data = data[counted.end() :][: int(counted[1])]
