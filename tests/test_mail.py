@@ -132,6 +132,7 @@ def test_outlook_message(home, root):
         ("负责人是王喆", "gbk", "gb2312"),
         ("Größe “12” €", "cp1252", "iso-8859-1"),
         ("Größe über alles", "utf-8", "us-ascii"),
+        ("회의는 내일입니다", "iso2022_kr", "iso-2022-kr"),
         ("Café Müller", "utf-8", "iso-8859-1"),
         ("Größe über alles", "utf-8", "x-unknown"),
         ("Die Größe der Tür müssen wir ändern", "cp1252", "utf-8"),
@@ -157,7 +158,7 @@ def test_headers_as_people_send_them():
 
 
 def test_html_serves_where_the_plain_part_is_a_stub():
-    body = f"--c\nContent-Type: text/plain\n\nView online\n--c\nContent-Type: text/html\n\n<p>{ORIGINAL}</p>\n--c--\n"
+    body = f"--c\nContent-Type: text/plain\n\nThis mail is in HTML, which your program cannot show. Please open it in a browser.\n--c\nContent-Type: text/html\n\n<p>{ORIGINAL}</p>\n--c--\n"
     letter = read_letter(mail("m", body, Content_Type="multipart/alternative; boundary=c"))
     assert letter.body.split() == ORIGINAL.split()
 
@@ -233,3 +234,24 @@ def test_a_hit_does_not_tell_whose_mailbox_holds_a_blind_copy(home, root):
         ["ben.mbox"],
         ["cleo.mbox"],
     ]
+
+
+@pytest.mark.parametrize(
+    ("header", "addresses"),
+    [
+        (f"{CLEO} <{BEN}>", [BEN]),
+        (f'"Ben <{BEN}>, {CLEO}', [BEN, CLEO]),
+        (f"Marsh, Cleo (Ops <{CLEO}>", [CLEO]),
+        (f"{BEN} (for {CLEO})", [BEN]),
+        (f"=?utf-8?q?{CLEO}=2C?= <o'neil@firm.test>", ["o'neil@firm.test"]),
+        ("undisclosed-recipients:;", []),
+    ],
+)
+def test_recipients_are_those_whom_the_mail_reached(header, addresses):
+    assert list(filter(None, read_letter(mail("m", "Hello", To=header)).recipients)) == addresses
+
+
+def test_a_stray_byte_or_a_wrapping_does_not_garble_the_rest():
+    assert read_letter(mail("m", "café in Zürich".encode() + b"\xa0")).body == "café in Zürich\ufffd"
+    flowed = mail("m", "deli \nvery is  \nlate\n-- \nAda", Content_Type="text/plain; format=flowed; delsp=yes")
+    assert read_letter(flowed).body == "delivery is late\n-- \nAda"

@@ -137,3 +137,10 @@ def test_after_any_changes_each_person_reads_just_their_mail(tmp_path_factory, s
                 assert {n for n in readers if f"secret{n}x" in shown} == {n for n in readers if user in readers[n]}
         fresh.add(base / "data")
         assert contents(home) == contents(fresh)
+
+
+def test_versions_and_numbers_keep_their_order(home, root):
+    names = ["v5.6.11", "v6.5.11", "11.6.5", "INV/2024/0042", "INV/0042/2024"]
+    home.add(write(root, {f"{n}.txt": f"This is about {name}." for n, name in enumerate(names)}))
+    queries = ["5.6.11", "6.5.11", "v11.6.5", "INV-2024-0042", "inv/0042/2024"]
+    assert [home.search(query)[0].title for query in queries] == [f"{n}.txt" for n in range(5)]

@@ -141,6 +141,8 @@ def section(*elements):
             "Deploy done\nBy @Ada",
         ),
         ({"attachments": [{"title": "Alert", "fields": [{"title": "Host", "value": "db1"}]}, {"fallback": "Up"}]}, "Alert\nHost: db1\nUp"),
+        ({"blocks": [None], "attachments": [{"fallback": "Alert", "fields": [{"title": "Count", "value": 7}]}]}, "Alert\nCount: 7"),
+        ({"attachments": [{"message_blocks": [{"message": {"blocks": [section({"text": "Shared"})]}}]}]}, "Shared"),
         ({"text": "Here", "blocks": None, "files": [{"name": "plan.pdf"}, {"mode": "tombstone"}]}, "Here\n[file: plan.pdf]"),
     ],
 )  # fmt: skip
@@ -173,3 +175,8 @@ def test_what_only_lies_near_an_export_is_read_as_itself(home, root):
     near = {"mail/m.eml": mail("m", "picnic mail", To=CLEO), "notes.md": "picnic notes"}
     assert home.add(write(root, export(general=[say(0, "hello")]) | app | near), share=CLEO).failed == 0
     assert all(f"picnic {word}" in seen(home, "picnic", CLEO) for word in ("log", "mail", "notes"))
+
+
+def test_a_conversation_taken_out_of_its_export_stays_closed(home, root):
+    home.add(write(root, export(D1=[say(0, "the picnic")])) / "D1", share="everyone")
+    assert [hit.text for hit in home.search("picnic")] == ["U1: the picnic"] and seen(home, "picnic", CLEO) == ""

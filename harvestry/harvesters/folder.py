@@ -72,6 +72,10 @@ class _Walk:
         if folder.key.count("/") >= MAX_DEPTH:
             raise Skip(f"it lies over {MAX_DEPTH} folders deep; add it as a source of its own")
         children, export = folder.children(), None
+        if not place.sealed and slack.is_conversation(children) and not slack.is_export(children):
+            # Taken out of its export, it may still be a private one.
+            yield from self._in_export(folder, slack.Export(self.source, folder, None, self.limit), place)
+            return
         place = replace(place, ignores=place.ignores.in_folder(folder, children, self.limit))
         if folder.suffix == "mbox":  # Apple Mail keeps attachments in here, apart from their mail.
             place = replace(place, files=place.mail)
@@ -98,7 +102,9 @@ class _Walk:
         elif channel := export.channel(child):
             if not channel.listed:
                 yield refused(
-                    f"{child.key}/(members)", "skipped", "no listing names them, so only the operator reads it"
+                    f"{child.key}/(members)".lstrip("/"),
+                    "skipped",
+                    "no listing names them, so only the operator reads it",
                 )
             files = [access.OPERATOR, channel.principal]
             yield from self.visit(child, replace(place, export=export, channel=channel, files=files, sealed=True))
@@ -109,7 +115,7 @@ class _Walk:
 
     def _file(self, file: Node, place: _Place) -> Iterator[Change]:
         export, channel = place.export, place.channel
-        if export and channel and slack.is_day(file) and file.key == f"{channel.folder}/{file.name}":
+        if export and channel and slack.is_day(file) and file.key.rpartition("/")[0] == channel.folder:
             stamp = export.stamp(file, channel)
             yield Kept(file.key) if self._has(file.key, stamp) else Found(file.key, stamp, export.day(file, channel))
             return

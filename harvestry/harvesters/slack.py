@@ -26,6 +26,7 @@ _LISTINGS = {*_USER_FILES, *_CONVERSATION_FILES}
 _OTHER_CONTENT = {"canvases.json", "lists.json", "file_conversations.json", "huddle_transcripts.json"}
 METADATA = {*_LISTINGS, *_OTHER_CONTENT, "integration_logs.json"}
 _DAY = re.compile(r"\d{4}-\d\d-\d\d\.json")
+_MESSAGES = re.compile(rb'(?s)[^\w{\[]*\[(?=.*"(?:text|subtype|user)")(?=.*"ts"\s*:\s*"?\d+\.\d)')
 _ID = re.compile(r'(?<=["@#])\w+(?=["|>\\])')
 
 
@@ -80,9 +81,13 @@ def is_export(children: Mapping[str, Node]) -> bool:
 
 def _has_days(folder: Node) -> bool:
     try:
-        return any(b'"ts"' in day.head().replace(b"\0", b"") for day in filter(is_day, folder.children().values()))
+        return is_conversation(folder.children())
     except OSError:
         return True  # It may well be a conversation, and then its files must not pass for documents.
+
+
+def is_conversation(children: Mapping[str, Node]) -> bool:
+    return any(_MESSAGES.match(day.head().replace(b"\0", b"")) for day in filter(is_day, children.values()))
 
 
 def is_stray(node: Node) -> bool:

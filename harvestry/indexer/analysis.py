@@ -24,8 +24,11 @@ _TOKEN = regex.compile(
     rf"(?P<unspaced>[[{_UNSPACED}]&&[\p{{L}}\p{{N}}\p{{M}}]]+)|{_LETTERS}(?:(?:[-_.@‐‑–]|(?<=\d),(?=\d{{3}}\b)){_LETTERS})*",
     regex.V1,
 )
-_IDENTIFIER = regex.compile(r"(?<![A-Za-z0-9])([A-Za-z][A-Za-z0-9]{0,20}[A-Za-z])[-‐‑–_]?([0-9]{2,})(?![A-Za-z0-9])")
-_JOINT = regex.compile("[-_.@‐‑–]")
+_IDENTIFIER = regex.compile(
+    r"(?<![A-Za-z0-9.])(?:([A-Za-z][A-Za-z0-9]{0,20}[A-Za-z])[-‐‑–_/]?([0-9]{2,}(?:[-_/][0-9]+)*)"
+    r"|[vV]?([0-9]+(?:\.[0-9]+){2,}))(?![A-Za-z0-9])"
+)
+_JOINT, _NUMBER = regex.compile("[-_.@‐‑–]"), regex.compile("[0-9]+")
 _INNER_BORDER = regex.compile(r"(?=\p{Lu}\p{Ll})(?<=\p{Ll}{2})|(?=\d{2,}$)(?<=^\p{L}{2,})", regex.V1)
 _LETTER, _HAN = regex.compile(r"\X"), regex.compile(r"\p{Han}")
 _LONGEST = 80
@@ -74,8 +77,12 @@ def _terms(word: str, languages: tuple[str, ...]) -> Word:
 
 
 def identifiers(text: str) -> set[str]:
-    """Names such as PPR-9087, however they are spelled."""
-    return {(letters + digits).lower() for letters, digits in _IDENTIFIER.findall(text)}
+    """Names such as PPR-9087, INV/2024/17 and v5.6.11, however they are spelled."""
+    names = set()
+    for letters, digits, version in _IDENTIFIER.findall(text):
+        numbers = _NUMBER.findall(digits or version)
+        names |= {letters.lower() + "-".join(numbers), *([letters.lower() + numbers[0]] if letters else [])}
+    return names
 
 
 def _unspaced(run: str) -> Iterator[Word]:
@@ -88,8 +95,7 @@ def _compound(text: str, languages: tuple[str, ...]) -> Iterator[Word]:
     """A name such as v1.2, max_retries or maxRetries counts whole, and by its pieces."""
     pieces, names = _JOINT.split(text.replace(",", "")), identifiers(text)
     whole = fold("-".join(pieces))
-    yield from ((name,) for name in sorted(names))
-    if len(pieces) > 1 and not text.replace("-", "").isalpha() and whole.replace("-", "") not in names:
+    if len(pieces) > 1 and not text.replace("-", "").isalpha() and not names:
         yield (whole,)
     for piece in pieces:
         inner = _INNER_BORDER.split(piece)
@@ -98,8 +104,9 @@ def _compound(text: str, languages: tuple[str, ...]) -> Iterator[Word]:
 
 
 def _words(token: str, languages: tuple[str, ...]) -> list[Word]:
-    words: list[Word] = []
-    for match in _TOKEN.finditer(unicodedata.normalize("NFKC", token).replace("ํา", "ำ")):
+    token = unicodedata.normalize("NFKC", token).replace("ํา", "ำ")
+    words: list[Word] = [(name,) for name in sorted(identifiers(token))]
+    for match in _TOKEN.finditer(token):
         words += _unspaced(match[0]) if match["unspaced"] else _compound(match[0][: 4 * _LONGEST], languages)
     return [tuple(term[:_LONGEST] for term in word) for word in words if word[0]]
 

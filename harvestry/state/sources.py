@@ -1,6 +1,7 @@
 """Sources, and the memberships that they and the operator's groups give."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 import msgspec
 from sqlalchemy import Connection, delete, select
@@ -22,10 +23,13 @@ def every(db: Connection) -> list[Source]:
 
 
 def named(db: Connection, name: str) -> Source:
-    known = {source.name: source for source in every(db)}
-    if name not in known:
+    """By its name, or else by its path."""
+    known = every(db)
+    found = [source for source in known if source.name == name]
+    found += [source for source in known if name and Path(source.location) == Path(name).absolute()]
+    if not found:
         raise HarvestryError(f"there is no source named {name!r}; `harvestry sources` lists them")
-    return known[name]
+    return found[0]
 
 
 def by_id(db: Connection, source: str) -> Source | None:

@@ -27,6 +27,13 @@ _PLAIN_RULES = [
     (b"bearer", re.compile(rb"(?i)\bBearer +(?=[\w.~+/-]*[\d=])([\w.~+/-]{16,}=*)")),
     (b"authorization", re.compile(rb"(?i)Authorization[\"']?: ?[\"']?(?:Basic|Token) +([\w.~+/-]{12,}=*)")),
     (b"ia", re.compile(rb"A(?<!\w.)[KS]IA[A-Z0-9]{16}\b")),
+    (b"ia", re.compile(rb"A[KS]IA[A-Z0-9]{16}\W[\s\S]{0,80}?(?<![\w/+])((?![0-9a-f]{40})[A-Za-z0-9/+]{40})(?![\w/+])")),
+    (b"mysql", re.compile(rb"mysql(?:dump|admin)? [^\n]{0,200}? -p(?![$<])([^\s`]{4,})")),
+    (b":aa", re.compile(rb":(?<=\d{8}:)(AA[\w-]{33})(?![\w-])")),  # A Telegram bot.
+    *(
+        (prefix.lower(), re.compile(prefix + rb"(?<![A-Za-z0-9]" + prefix + rb")(?=[\w-]*[A-Z])[\w-]{20,}"))
+        for prefix in (b"GOCSPX-", b"whsec_", b"sk_test_", b"sk-proj-", b"sk-ant-")
+    ),
     # A private key stays one when it is quoted, indented or cut short.
     (
         b"private key",
@@ -46,9 +53,10 @@ _LABELLED = re.compile(
       | key(?:(?<=api.key)|(?<=apikey)|(?<=access.key)|(?<=accesskey)|(?<=private.key)|(?<=accountkey)|(?<=auth.key)) )
     (?: \ ?\([^()\n]{1,30}\) )?
     (?P<joint> ["'*`]*[ \t]*(?::=|=>|[:=])\**[ \t]*\n?[ \t]*
-      | (?:\ (?:for|to|of|on)(?:\ [\w.@-]+){1,4})? (?:\ is(?:\ now)?:?|:)\s
+      | (?:\ (?:for|to|of|on)(?:\ [\w.@-]+){1,4})? (?:\ (?:is(?:\ now)?|(?:\w+\ ){0,2}(?:changed|set|reset)\ to):?|:)\s
       | (?<=--password)\  | (?<=<password)>
       | ;\ (?:[^:;\n]{1,40}:\ )?  # The label is a cell of a table.
+      | (?P<space>\ )
     )
     (?: (?P<quote>```|\*\*|["'`*]) (?P<quoted>[^\s"'`][^\n]{4,200}?) (?P=quote) (?![a-z0-9])
       | (?P<bare>[^\s"'`]{6,500}) )
@@ -62,7 +70,7 @@ _REFERENCE = re.compile(
     | [a-z_]+(?:\.[A-Za-z_]+)+ | [a-z]+(?:_[a-z]+)+ | [A-Za-z_][\w.]*(?:\(.*\)|[(\[]$|\[.*\])  # Code
     | [<\[].* | [*x.-]+ | (?i:password|passwd|required|optional|string)  # A placeholder
     | ~?/.* | \w+://.* | arn:.* | [\w.+-]+@[\w-]+\.[a-z.]{2,} | [A-Z]+-\d+  # A place, an address, a ticket
-    | \d{4}-\d\d-\d\d.* | [\d.]+(?:ms|s|%)  # A time, a measure
+    | \d{4}-\d\d-\d\d.* | [\d.]+(?:ms|s|%|-[a-z]+)  # A time, a measure
     """,
     re.VERBOSE,
 )
@@ -96,15 +104,19 @@ def _labelled(data: bytes, lowered: bytes) -> Iterator[Span]:
             in_query = re.search(rb"[?&][\w-]*$", lowered[max(0, cue.start() - 24) : cue.start()])
             secret = (secret.partition(b"&")[0] if in_query else secret).partition(b"</")[0].rstrip(b".,;:")
             secret = secret.rstrip(b")") if b"(" not in secret else secret
-        if match["password"]:
-            is_set = match["quote"] or match["joint"] in (b"=", b">", b" ")
-            telling = is_set or re.search(rb"[\d!@#$%^&*+_]", secret.rstrip(b"!?"))
-        else:
-            # A token or key may be any harmless value, such as a parser's or a name, unless it looks random.
-            is_random = len(secret) >= 16 and re.search(rb"\d", secret) and shannon_entropy(secret) > 3.2
-            telling = is_random and b" " not in secret and not _WORDS.fullmatch(secret)
-        if telling and len(secret) >= 5 and not _REFERENCE.fullmatch(secret):
+        if len(secret) >= 5 and _is_secret(secret, match) and not _REFERENCE.fullmatch(secret):
             yield start, start + len(secret)
+
+
+def _is_secret(value: bytes, label: re.Match[bytes]) -> bool:
+    if not label["password"]:
+        # A token or key may be any harmless value, such as a parser's or a name, unless it looks random.
+        is_random = len(value) >= 16 and re.search(rb"\d", value) and shannon_entropy(value) > 3.2
+        return bool(is_random) and b" " not in value and not _WORDS.fullmatch(value)
+    if label["space"]:  # Any word may follow "password".
+        return len(value) > 7 and all(re.search(kind, value) for kind in (rb"\d", rb"[a-z]", rb"[A-Z!@#$%&]"))
+    is_set = label["quote"] or label["joint"] in (b"=", b">", b" ")
+    return bool(is_set or re.search(rb"[\d!@#$%^&*+_]", value.rstrip(b"!?")))
 
 
 def mask(text: str) -> str:

@@ -15,7 +15,6 @@ from email.errors import HeaderParseError
 from email.header import decode_header
 from email.message import Message
 from email.parser import BytesParser
-from typing import Any
 
 import webencodings
 
@@ -24,8 +23,9 @@ from harvestry.mailboxes import OUTLOOK_MAGIC, UTF16_MARKS
 from harvestry.workers.readers import decode, html_text
 
 _ENCODED_WORDS = re.compile(r"=\?[^?\s]+\?[bqBQ]\?[^?]*\?=(?:\s*=\?[^?\s]+\?[bqBQ]\?[^?]*\?=)*")
-# Newer releases of Python drop a whole list of addresses for one flaw in it.
-_LENIENT: dict[str, Any] = {"strict": False} if getattr(email.utils, "supports_strict_parsing", False) else {}
+_QUOTED_OR_COMMENT = r'"(?:\\.|[^"\\])*"|\([^()]*\)'
+_PERSON = re.compile(rf"(?:{_QUOTED_OR_COMMENT}|<[^<>]*>|[^,;])+")
+_ADDRESS = re.compile(r"""[^\s:<>"(),@]+@[^\s<>"'(),@]+""")
 _SIGNATURES = {"application/pgp-signature", "application/pkcs7-signature", "application/x-pkcs7-signature"}
 
 
@@ -57,19 +57,17 @@ def read_letter(data: bytes) -> Letter:
 
 
 def _text(data: bytes, charset: str | None) -> str:
-    """By the labels as browsers read them, in which "gb2312" means GBK."""
-    encoding = webencodings.lookup(charset or "")
-    # "us-ascii" and "iso-8859-1" are what programs write when they do not know, so UTF-8 comes first there.
-    codecs = (
-        ["utf-8", "cp1252"]
-        if encoding and encoding.name == "windows-1252"
-        else [encoding.codec_info.name]
-        if encoding
-        else []
-    )
-    for codec in codecs:
-        with suppress(UnicodeError, LookupError):
-            return data.decode(codec)
+    """By the labels as browsers read them, in which "gb2312" means GBK, unless the bytes belie the label."""
+    known = webencodings.lookup(charset or "")
+    codec = known.codec_info.name if known and known.name != "replacement" else charset
+    # These two are what programs write when they do not know.
+    if charset in ("us-ascii", "ascii"):
+        return decode(data)
+    for name in ["utf-8", "cp1252"] if codec == "cp1252" else filter(None, [codec]):
+        with suppress(ValueError, LookupError):
+            text = data.decode(name, "replace")
+            if 2 * text.count("\ufffd") <= len(text) - len(text.encode("ascii", "ignore")):
+                return text
     return decode(data)
 
 
@@ -88,10 +86,15 @@ def _words(value: str) -> str:
     return _ENCODED_WORDS.sub(decoded, value)
 
 
-def _people(message: Message, *names: str) -> list[tuple[str, str]]:
-    # Names are decoded after the split, so that no comma or address inside one counts.
-    pairs = email.utils.getaddresses([value.replace(";", ",") for value in _raw(message, *names)], **_LENIENT)
-    return [(_words(name), address.strip("'")) for name, address in pairs if name or address]
+def _people(message: Message, *names: str) -> Iterator[tuple[str, str]]:
+    """(name, address). The standard library takes a name for an address, and loses a list to one stray quote."""
+    for person in (person for value in _raw(message, *names) for person in _PERSON.findall(value)):
+        bare = re.sub(_QUOTED_OR_COMMENT, " ", person)
+        found = _ADDRESS.search(bare.rpartition("<")[2] if bare.strip() else person)
+        address = found[0].lstrip("'") if found else ""
+        name = person.rpartition("<")[0] if "<" in bare else person.replace(address, "")
+        # Decoded last, so that no comma or address inside a name counts.
+        yield _words(name.strip(" \"'()").replace('\\"', '"')), address
 
 
 def _ids(message: Message, *names: str) -> list[str]:
@@ -102,8 +105,8 @@ def _ids(message: Message, *names: str) -> list[str]:
 def _from_headers(message: Message) -> Letter:
     letter = Letter(
         subject=_words("".join(_raw(message, "subject")[:1])),
-        senders=_people(message, "from"),
-        recipients=[address for _, address in _people(message, "to", "cc", "bcc")],
+        senders=sorted(_people(message, "from"), key=lambda sender: not sender[1]),
+        recipients=[address for _, address in _people(message, "to", "cc", "bcc", "resent-to", "resent-cc")],
         message_id="".join(_ids(message, "message-id")[:1]),
         references=_ids(message, "references", "in-reply-to"),
         labels={
@@ -147,13 +150,17 @@ def _walk(part: Message, letter: Letter) -> Iterator[str]:
         texts = ["\n\n".join(_walk(child, letter)) for child in children]
         if kind == "multipart/alternative" and texts:
             # Plain text comes first and keeps its quote marks, but may only say "view this mail as HTML".
-            texts = [next(text for text in texts if 3 * len(text.strip()) >= max(len(t.strip()) for t in texts))]
+            words = [set(re.findall(r"\w+", re.sub(r"\(http\S+\)", "", text))) for text in texts]
+            richest = next(filter(None, reversed(words)), set[str]())
+            texts = [next(t for t, own in zip(texts, words, strict=True) if len(own & richest) >= 0.8 * len(richest))]
         yield from filter(str.strip, texts)
         return
     name, data = _file_name(part), _content(part)
     is_attached = bool(name) or part.get_content_disposition() == "attachment"
     if not is_attached and (kind in ("text/plain", "text/html") or kind.startswith("multipart/")):
         text = _text(data, part.get_content_charset())
+        if str(part.get_param("delsp")).lower() == "yes":  # Such a wrapping may fall inside a word.
+            text = re.sub(r"(?<!\n--)(?<![>\n]) \r?\n(?![>\r\n])", "", text)
         yield html_text(text) if kind == "text/html" else text
     elif kind not in _SIGNATURES and not (
         kind.startswith("image/")

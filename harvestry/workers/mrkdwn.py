@@ -78,14 +78,20 @@ def _files(message: Json) -> Iterator[str]:
             yield _escaped(html_text(preview) if preview.startswith("<document>") else preview)  # Posts are markup.
 
 
+def _attached(attachment: Json) -> Iterator[str]:
+    if not any(attachment.get(key) for key in ("title", "text", "blocks")):
+        shared = [block.get("message") for block in attachment.get("message_blocks") or ()]
+        yield from list(_lines(shared)) or [attachment.get("fallback") or ""]
+    yield from _lines(attachment)
+
+
 def render(message: Json, names: Mapping[str, str]) -> tuple[str, str]:
     """The message's own text, and that of its attachments and files."""
-    text, blocks = message.get("text") or "", message.get("blocks") or []
+    text = message.get("text") or (message.get("comment") or {}).get("comment") or ""
+    blocks = list(filter(None, message.get("blocks") or ()))
     # A person's rich text repeats `text`. A bot's blocks are the message, and `text` only its notification.
     repeats = text and not message.get("bot_id") and all(block.get("type") == "rich_text" for block in blocks)
-    attached: list[str] = []
-    for attachment in message.get("attachments") or ():
-        attached += list(filter(None, _lines(attachment))) or [attachment.get("fallback") or ""]
+    attached = [line for attachment in filter(None, message.get("attachments") or ()) for line in _attached(attachment)]
 
     def shown(lines: Iterable[str]) -> str:
         return "\n".join(filter(None, (_resolve(line, names).strip() for line in lines)))

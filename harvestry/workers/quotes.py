@@ -19,11 +19,11 @@ Readers = frozenset[str]
 
 _RUN = 4  # Text is compared by runs of this many words, which survive quote marks and a new wrapping.
 _LONGEST = 1_000_000  # Characters. A longer mail is not compared.
-_SENDER = re.compile(r"\s*\*?(?:From|Von|De|Da|Van) ?:\*?\s")
-_FIELD = re.compile(
-    r"\s*\*?(?:From|Sent|Date|To|Cc|Subject|Von|Gesendet|An|Betreff|De|Envoyé|À|Objet|Enviado(?: el)?|Para|Asunto"
-    r"|Da|Inviato|A|Oggetto|Van|Verzonden|Aan|Onderwerp) ?:\*?\s"
-)
+_FROM = "From|Von|De|Da|Van|Från|Fra|Od|От|差出人|发件人|寄件者|보낸 사람"
+_SENDER = re.compile(rf"\s*\*?(?:{_FROM}) ?(?::\*?\s|：)")
+_FIELD = re.compile(r"\s*\*?[^\W\d]{1,14}(?: [^\W\d]{1,8})? ?(?::\*?\s|：)")
+# In scripts without spaces, a line may be wrapped after any letter.
+_WORD = re.compile(r"[^\W\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]+|\w")
 _DIVIDER = re.compile(
     r"\s*(?:-{2,} ?(?i:original|forwarded|ursprüngliche)\b[^-]{5,20}-{2,}|Begin forwarded message:)\s*$"
 )
@@ -102,7 +102,7 @@ def mail_passages(entries: Sequence[MailEntry]) -> Iterator[Passage]:
             yield passage
             continue
         lines = part.text.split("\n")
-        split = [re.findall(r"\w+", line) for line in lines]
+        split = [_WORD.findall(line) for line in lines]
         kept: dict[Readers, list[str]] = defaultdict(list)
         for line, readers in zip(lines, _lacking(lines, split, audience, said), strict=True):
             if readers:

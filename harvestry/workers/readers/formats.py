@@ -12,7 +12,7 @@ from harvestry.workers.readers.captions import read_captions
 from harvestry.workers.readers.data import read_csv, read_json
 from harvestry.workers.readers.kinds import LOCKED, extension, skip_reason
 from harvestry.workers.readers.markdown import read_markdown
-from harvestry.workers.readers.text import decode, read_plain, unix_lines
+from harvestry.workers.readers.text import decode, read_folded, read_plain, unix_lines
 from harvestry.workers.readers.web import read_html
 
 _TEXT_READERS: dict[str, Callable[[str], Content]] = {
@@ -21,6 +21,7 @@ _TEXT_READERS: dict[str, Callable[[str], Content]] = {
     **dict.fromkeys(("csv", "tsv", "psv", "tab"), read_csv),
     **dict.fromkeys(("json", "jsonl", "ndjson", "geojson"), read_json),
     **dict.fromkeys(("vtt", "srt"), read_captions),
+    **dict.fromkeys(("ics", "vcf"), read_folded),
 }
 _SHEETS = {"xls", "xlsx", "xlsm", "xlsb", "ods"}
 _DOCUMENTS = {"pdf", "doc", "docx", "docm", "ppt", "pptx", "pptm", "odt", "odp", "rtf", "epub", *_SHEETS}

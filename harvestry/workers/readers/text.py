@@ -42,3 +42,8 @@ def with_target(label: str, target: str) -> str:
 
 def read_plain(text: str) -> Content:
     return Content([Part(text.strip("\n").rstrip())])
+
+
+def read_folded(text: str) -> Content:
+    """Calendars and visiting cards wrap long lines anywhere, and escape their punctuation."""
+    return read_plain(text.replace("\n ", "").replace("\\n", "\n").replace("\\,", ",").replace("\\;", ";"))
