@@ -127,18 +127,18 @@ def section(*elements):
 @pytest.mark.parametrize(
     ("message", "text"),
     [
-        ({"text": "<@U1> see <#C1> and <#C9|old>, <!here> <!subteam^S1|@ops>"}, "@Ada see #general and #old, @here @ops"),
+        ({"text": "<@U1> see <#C1> and <#C9|old>, <!here> <!subteam^S1|@ops>"}, "Ada see #general and #old, @here @ops"),
         ({"text": "&lt;@U1&gt; &amp;lt; <https://a.test/?x=1&amp;y|the doc>"}, "<@U1> &lt; the doc (https://a.test/?x=1&y)"),
         ({"text": "<mailto:a@b.test|a@b.test> <https://a.test>"}, "a@b.test https://a.test"),
         ({"text": "*hi*", "blocks": [section({"type": "text", "text": "hi"})]}, "*hi*"),
-        ({"blocks": [section({"type": "text", "text": "a<b "}, {"type": "user", "user_id": "U1"})]}, "a<b @Ada"),
+        ({"blocks": [section({"type": "text", "text": "a<b "}, {"type": "user", "user_id": "U1"})]}, "a<b Ada"),
         (
             {"text": "Deploy", "bot_id": "B1", "blocks": [
                 {"type": "header", "text": {"type": "plain_text", "text": "Deploy done"}},
                 {"type": "section", "fields": [{"type": "mrkdwn", "text": "By <@U1>"}]},
                 {"type": "actions", "elements": [{"type": "button", "text": {"text": "Undo"}}]},
             ]},
-            "Deploy done\nBy @Ada",
+            "Deploy done\nBy Ada",
         ),
         ({"attachments": [{"title": "Alert", "fields": [{"title": "Host", "value": "db1"}]}, {"fallback": "Up"}]}, "Alert\nHost: db1\nUp"),
         ({"blocks": [None], "attachments": [{"fallback": "Alert", "fields": [{"title": "Count", "value": 7}]}]}, "Alert\nCount: 7"),

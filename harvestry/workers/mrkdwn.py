@@ -15,7 +15,7 @@ def _resolve(text: str, names: Mapping[str, str]) -> str:
     def shown(match: re.Match[str]) -> str:
         target, label = match[1], match[2] or ""
         if target[0] == "@":
-            return "@" + (names.get(target[1:]) or label or target[1:])
+            return names.get(target[1:]) or label or target
         if target[0] == "#":
             return "#" + (names.get(target[1:]) or label or target[1:])
         if target[0] == "!":
