@@ -94,10 +94,11 @@ class _Harvest:
             match change:
                 case Found():
                     self._found(change)
-                case Kept(key):
+                case Kept(key) if key in self._old_cursors:
                     self._kept.add(key)
-                    if key in self._old_cursors:
-                        self._cursors[key] = self._old_cursors[key]
+                    self._cursors[key] = self._old_cursors[key]
+                case Kept(key):
+                    self._seen.add(key)
                 case Cursor(key, stamp):
                     self._cursors[key] = stamp
                 case Roster(key, granted):
@@ -170,11 +171,10 @@ def sync(backends: Backends, source_id: str, progress: Progress, *, full: bool =
                 sources.save(db, source)
 
 
-def sweep(backends: Backends) -> int:
+def sweep(backends: Backends) -> None:
     """Drop the payloads that killed runs left behind."""
     names = backends.payloads.names()  # Listed first, since a payload is written after its row.
     with backends.database.read() as db:
         stray = set(names) - ledger.pending_payloads(db)
     for name in stray:
         backends.payloads.drop(name)
-    return len(stray)

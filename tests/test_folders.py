@@ -179,3 +179,15 @@ def test_sharing_and_groups_take_effect_at_once(home, root, embedded):
     assert readers() == {ADA}
     home.add(root, share="nobody")
     assert readers() == set() and len(embedded) == 1 and len(home.sources()) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "full", "empty"),
+    [("a.zip", zipped({"a.txt": "soup"}), zipped({})), ("a.mbox", mbox(mail("m", "soup")), "\n")],
+)
+def test_an_emptied_archive_or_mailbox_as_the_source_deletes_nothing(home, root, name, full, empty):
+    home.add(write(root, {name: full}) / name)
+    write(root, {name: empty})
+    with pytest.raises(HarvestryError, match="nothing was deleted"):
+        home.sync()
+    assert "soup" in seen(home, "soup")

@@ -145,7 +145,7 @@ class _Walk:
             data = io.BytesIO(file.read(self.limit)) if place.archives else stack.enter_context(file.open())
             root = ZipNode.root(budget.open(data, place.archives), file)
             if not root.children():
-                yield refused(file.key, "skipped", "the archive is empty")
+                yield refused(file.key, "skipped", "the archive is empty", incidental=True)
             inside = replace(place, ignores=place.ignores.in_archive(file), budget=budget, archives=place.archives + 1)
             yield from self._folder(root, inside)
 

@@ -62,7 +62,7 @@ def mbox(node: Node, folders: str, audience: list[str], limit: int) -> Iterator[
             except Skip as skip:
                 yield refused(f"{node.key}/message {number}", "skipped", str(skip))
     if not number:
-        raise Skip("the mailbox is empty")
+        yield refused(node.key, "skipped", "the mailbox is empty", incidental=True)
 
 
 def _holds_drafts(path: str) -> bool:

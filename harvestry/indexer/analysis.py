@@ -39,14 +39,12 @@ _ARABIC_LETTERS = str.maketrans("ىةیکٱ", "يهيكا")
 _ARABIC_ARTICLE = regex.compile(r"^(?:[وف]?[بك]?ال|[وف]?لل)(?=..)")
 _ARABIC_SUFFIX = regex.compile(r"(?<=...)(?:ها|ان|ات|ون|ين|يه|هم|ه|ي|ا){1,2}$")
 _HEBREW_PREFIX = regex.compile(r"ו?(?:כש|ש)?[בכלמ]?ה?")
-_STOP = frozenset(
-    regex.split(
-        " ",
-        "a about an and any are as at be been by can could did do does for from had has have he her his how i "
-        "if in into is it its me of on or our s she should so t that the their them there these they this to us was we "
-        "were what when where which who whom why will with would you your",
-    )
+_COMMON = (
+    "a about an and any are as at be been by can could did do does for from had has have he her his how i "
+    "if in into is it its me of on or our s she should so t that the their them there these they this to us was we "
+    "were what when where which who whom why will with would you your"
 )
+_STOP = frozenset(_COMMON.split())
 _stemmers = threading.local()  # A stemmer serves one thread.
 
 

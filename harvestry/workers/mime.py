@@ -26,6 +26,7 @@ _ENCODED_WORDS = re.compile(r"=\?[^?\s]+\?[bqBQ]\?[^?]*\?=(?:\s*=\?[^?\s]+\?[bqB
 _QUOTED_OR_COMMENT = r'"(?:\\.|[^"\\])*"|\([^()]*\)'
 _PERSON = re.compile(rf"(?:{_QUOTED_OR_COMMENT}|<[^<>]*>|[^,;])+")
 _ADDRESS = re.compile(r"""[^\s:<>"(),@]+@[^\s<>"'(),@]+""")
+_LOGO_BYTES = 20_000  # A larger picture within a mail may be a screenshot, and is reported as not read.
 _SIGNATURES = {"application/pgp-signature", "application/pkcs7-signature", "application/x-pkcs7-signature"}
 
 
@@ -162,12 +163,7 @@ def _walk(part: Message, letter: Letter) -> Iterator[str]:
         if str(part.get_param("delsp")).lower() == "yes":  # Such a wrapping may fall inside a word.
             text = re.sub(r"(?<!\n--)(?<![>\n]) \r?\n(?![>\r\n])", "", text)
         yield html_text(text) if kind == "text/html" else text
-    elif kind not in _SIGNATURES and not (
-        kind.startswith("image/")
-        and part["content-id"]
-        and kind != "image/tiff"
-        and part.get_content_disposition() != "attachment"
-    ):
+    elif kind not in _SIGNATURES and not (kind.startswith("image/") and part["content-id"] and len(data) < _LOGO_BYTES):
         if kind == "text/plain" and part.get_content_charset():
             data = _text(data, part.get_content_charset()).encode()
         suffix = ".eml" if kind == "message/rfc822" else mimetypes.guess_extension(kind) or ""
