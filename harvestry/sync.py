@@ -90,7 +90,7 @@ class _Harvest:
         """Returns whether the source holds anything."""
         count, listed = 0, False
         for count, change in enumerate(changes, 1):
-            listed = listed or not (isinstance(change, Found) and change.incidental)
+            listed |= not change.incidental if isinstance(change, Found) else not isinstance(change, Cursor)
             match change:
                 case Found():
                     self._found(change)
