@@ -1,7 +1,7 @@
 """The commands that change or describe a home."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -30,7 +30,7 @@ def _problem(problem: "SourceProblem") -> str:
     return f"{problem.status}: {problem.name} ({problem.source}): {problem.reason}"
 
 
-def summary(home: "Harvestry", synced: Sequence["SourceStatus"]) -> list[str]:
+def _summary(home: "Harvestry", synced: Sequence["SourceStatus"]) -> list[str]:
     lines = [
         f"{source.name}: {_count(source.documents, 'document')} in {_count(source.chunks, 'chunk')}, "
         f"{source.skipped:,} skipped, {source.failed:,} failed."
@@ -44,10 +44,10 @@ def summary(home: "Harvestry", synced: Sequence["SourceStatus"]) -> list[str]:
     return lines + home.status().advice
 
 
-def _run(action: str, *arguments: Any, nothing: str = "", **options: Any) -> None:
+def _harvest(action: Callable[["Harvestry"], Sequence["SourceStatus"]], nothing: str = "") -> None:
     with opened(bars=True) as home:
-        result = getattr(home, action)(*arguments, **options)
-        lines = summary(home, result if isinstance(result, list) else [result]) if result else [nothing]
+        synced = action(home)
+        lines = _summary(home, synced) if synced else [nothing]
     for line in lines:
         _say(line)
 
@@ -73,7 +73,7 @@ def add(source: str, share: tuple[str, ...], exclude: tuple[str, ...], **options
       harvestry add ~/Handbook --share everyone --exclude 'drafts/'
       harvestry add ~/Takeout/Mail/All.mbox --owner ana@example.org
     """
-    _run("add", source, share=share or None, exclude=exclude or None, **options)
+    _harvest(lambda home: [home.add(source, share=share or None, exclude=exclude or None, **options)])
 
 
 @click.command()
@@ -87,7 +87,7 @@ def sync(name: str | None, full: bool) -> None:
       harvestry sync
       harvestry sync Handbook --full
     """
-    _run("sync", name, full=full, nothing=NO_SOURCES)
+    _harvest(lambda home: home.sync(name, full=full), nothing=NO_SOURCES)
 
 
 @click.command()
@@ -98,7 +98,7 @@ def retry() -> None:
     Example:
       HARVESTRY_PARSE_SECONDS=600 harvestry retry
     """
-    _run("retry", nothing="Nothing has failed or been skipped.")
+    _harvest(lambda home: home.retry(), nothing="Nothing has failed or been skipped.")
 
 
 @click.command()
@@ -112,7 +112,9 @@ def remove(name: str) -> None:
     Example:
       harvestry remove Handbook
     """
-    _run("remove", name, nothing=f"Removed {name}.")
+    with opened(bars=True) as home:
+        home.remove(name)
+    _say(f"Removed {name}.")
 
 
 @click.command()

@@ -72,14 +72,15 @@ class _Walk:
         if folder.key.count("/") >= MAX_DEPTH:
             raise Skip(f"it lies over {MAX_DEPTH} folders deep; add it as a source of its own")
         children, export = folder.children(), None
-        if not place.sealed and slack.is_conversation(children) and not slack.is_export(children):
+        is_export = not place.sealed and slack.is_export(children)
+        if not place.sealed and not is_export and slack.is_conversation(children):
             # Taken out of its export, it may still be a private one.
             yield from self._in_export(folder, slack.Export(self.source, folder, None, self.limit), place)
             return
         place = replace(place, ignores=place.ignores.in_folder(folder, children, self.limit))
         if folder.suffix == "mbox":  # Apple Mail keeps attachments in here, apart from their mail.
             place = replace(place, files=place.mail)
-        if not place.sealed and slack.is_export(children):
+        if is_export:
             export = slack.Export(
                 self.source, folder, place.export if "/teams/" in f"/{folder.key}" else None, self.limit
             )

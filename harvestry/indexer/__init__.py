@@ -19,6 +19,15 @@ def quantise(vectors: NDArray[np.float32]) -> Vector:
     return scaled
 
 
+def halves(id_: str) -> tuple[int, int]:
+    """An id as two numbers, which columns and arrays can hold."""
+    return int(id_[:16], 16), int(id_[16:], 16)
+
+
+def joined(high: int, low: int) -> str:
+    return f"{high:016x}{low:016x}"
+
+
 class Damaged(Exception):
     """The index cannot be read, and must be built again from the state."""
 

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harvestry import access
-from harvestry.indexer import Damaged, Ranking, Vector
+from harvestry.indexer import Damaged, Ranking, Vector, halves, joined
 from harvestry.records import Chunk
 
 _ID = [("high", "<u8"), ("low", "<u8")]
@@ -39,17 +39,13 @@ def _types(width: int) -> dict[str, np.dtype[Any]]:
     }
 
 
-def _halves(id_: str) -> tuple[int, int]:
-    return int(id_[:16], 16), int(id_[16:], 16)
-
-
 def _named(table: NDArray[Any], rows: NDArray[np.intp]) -> list[str]:
-    return [f"{high:016x}{low:016x}" for high, low, *_ in table[rows].tolist()]
+    return [joined(high, low) for high, low, *_ in table[rows].tolist()]
 
 
 def _find(table: NDArray[Any], ids: Iterable[str], among: NDArray[np.bool_] | bool = True) -> dict[str, int]:
     wanted = set(ids)
-    rows = np.flatnonzero(np.isin(table["high"], np.array([_halves(id_)[0] for id_ in wanted], np.uint64)) & among)
+    rows = np.flatnonzero(np.isin(table["high"], np.array([halves(id_)[0] for id_ in wanted], np.uint64)) & among)
     return {id_: row for id_, row in zip(_named(table, rows), rows.tolist(), strict=True) if id_ in wanted}
 
 
@@ -79,9 +75,9 @@ class VectorIndex:
         keys = list(dict.fromkeys(key for _, key in new if key not in rows))
         rows |= {key: row for row, key in enumerate(keys, len(self._arrays["keys"]))}
         additions: dict[str, list[Any]] = {
-            "keys": [_halves(key) for key in keys],
+            "keys": [halves(key) for key in keys],
             "vectors": [vectors[key] for key in keys],
-            "chunks": [(*_halves(chunk.id), rows[key], *(access.span(chunk) or _NO_TIME)) for chunk, key in new],
+            "chunks": [(*halves(chunk.id), rows[key], *(access.span(chunk) or _NO_TIME)) for chunk, key in new],
             "tags": [(int(t, 16), row) for row, (chunk, _) in enumerate(new, len(stored)) for t in access.tags(chunk)],
             "dead": list(_find(stored, gone, self._alive).values()),
         }

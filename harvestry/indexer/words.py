@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import cast
 
 import tantivy
 from tantivy import FieldType, Occur, Query
 
 from harvestry import access
-from harvestry.indexer import Ranking
+from harvestry.indexer import Ranking, halves, joined
 from harvestry.indexer.analysis import chunk_terms
 from harvestry.records import Chunk
 
@@ -78,8 +79,8 @@ def _document(chunk: Chunk) -> tantivy.Document:
     document.add_text("id", chunk.id)
     document.add_text("terms", chunk_terms(chunk))
     document.add_text("tags", " ".join(access.tags(chunk)))
-    document.add_unsigned("high", int(chunk.id[:16], 16))
-    document.add_unsigned("low", int(chunk.id[16:], 16))
+    for field, half in zip(("high", "low"), halves(chunk.id), strict=True):
+        document.add_unsigned(field, half)
     for field, time in zip(("first", "last"), access.span(chunk) or (), strict=False):
         document.add_integer(field, time)
     return document
@@ -87,5 +88,6 @@ def _document(chunk: Chunk) -> tantivy.Document:
 
 def _ranking(searcher: tantivy.Searcher, query: Query, limit: int) -> Ranking:
     hits = searcher.search(query, max(1, min(limit, searcher.num_docs)), count=False).hits
-    high, low = (searcher.fast_field_values(half, [address for _, address in hits]) for half in ("high", "low"))
-    return [(f"{a:016x}{b:016x}", score) for (score, _), a, b in zip(hits, high, low, strict=True)]
+    addresses = [address for _, address in hits]
+    high, low = (cast(list[int], searcher.fast_field_values(half, addresses)) for half in ("high", "low"))
+    return [(joined(a, b), score) for (score, _), a, b in zip(hits, high, low, strict=True)]

@@ -19,7 +19,7 @@ PRESETS = {
     "english": "sentence-transformers/all-MiniLM-L6-v2",
     "multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
 }
-# Below this share of English, the multilingual model finds more than it loses.
+# The English model is twice as fast, and a little text in other languages is still found by its words.
 _ENGLISH_SHARE = 0.8
 _TORCH = "sentence_transformers"
 
@@ -73,7 +73,7 @@ def knows(model: Model, language: str) -> bool:
     """Whether a model can judge text in a language.
 
     No file of a model says so, but its vocabulary does: English ones have 30 to 50 thousand entries, and those for
-    many languages over 100 thousand. A small one that keeps a script's words whole was made for that script.
+    many languages over 100 thousand. A small one that lacks a common English word was made for another language.
     """
     if language in ("en", "") or model.tokenizer.get_vocab_size() > 100_000:
         return True
